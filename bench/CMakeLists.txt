@@ -1,0 +1,8 @@
+# Each bench_*.c is a program that bench/run.py runs.
+file(GLOB bench_sources CONFIGURE_DEPENDS bench_*.c)
+foreach(source ${bench_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${name} PRIVATE core)
+endforeach()

@@ -1,0 +1,1 @@
+# Only an instruction set's own files get its compiler flags.

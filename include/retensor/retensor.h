@@ -1,0 +1,11 @@
+/* All of retensor's public interface. error.h states the conventions. */
+#ifndef RETENSOR_RETENSOR_H
+#define RETENSOR_RETENSOR_H
+
+#include "retensor/checkpoint.h"
+#include "retensor/dtype.h"
+#include "retensor/error.h"
+#include "retensor/jobs.h"
+#include "retensor/layout.h"
+
+#endif

@@ -1,0 +1,15 @@
+/* CRC-32 as zlib and ZIP define it, over parts that may come in any order. */
+#ifndef RT_BASE_CRC32_H
+#define RT_BASE_CRC32_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Continues `crc`, which starts as 0. */
+uint32_t rt_crc32(uint32_t crc, const void *bytes, size_t size);
+
+/* What a part with this CRC contributes to a whole in which `following` bytes come after it.
+ * The CRC of the whole is the XOR of the contributions of its parts. */
+uint32_t rt_crc32_shift(uint32_t crc, uint64_t following);
+
+#endif

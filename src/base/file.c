@@ -1,0 +1,343 @@
+#include "base/file.h"
+
+#include "base/map.h"
+#include "base/memory.h"
+#include "base/numbers.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* A durable file starts writing back after this much, so the disk works while we do. */
+#define WRITEBACK_BYTES (8 * RT_MIB)
+
+struct rt_file {
+    rt_fileset *set;
+    const char *name;
+    const char *path; /* Absolute, since it is opened again after any change of directory. */
+    struct stat seen; /* When it was first opened. */
+    uint64_t size;
+    bool writable, durable;
+    atomic_uint_fast64_t written;
+    /* Guarded by the set's lock. */
+    int fd;
+    unsigned users;
+    int close_error;
+};
+
+struct rt_fileset {
+    rt_arena arena;
+    RT_LIST(rt_file *) files;
+    rt_map by_name;
+    pthread_mutex_t lock;
+    size_t open_count, open_limit;
+    size_t eviction_hand;
+};
+
+rt_status rt_fileset_new(rt_fileset **out, rt_error *err)
+{
+    rt_fileset *set = *out = rt_alloc(1, sizeof *set, err);
+    if (!set)
+        return RT_ERR_NOMEM;
+    pthread_mutex_init(&set->lock, NULL);
+    /* A job has two sets, and the application needs descriptors too. */
+    struct rlimit limit;
+    set->open_limit = getrlimit(RLIMIT_NOFILE, &limit) == 0 ? RT_MIN(limit.rlim_cur / 4, 2048) : 16;
+    return RT_OK;
+}
+
+void rt_fileset_free(rt_fileset *set)
+{
+    if (!set)
+        return;
+    for (size_t i = 0; i < set->files.count; i++) {
+        if (set->files.items[i]->fd >= 0)
+            close(set->files.items[i]->fd);
+    }
+    pthread_mutex_destroy(&set->lock);
+    rt_map_free(&set->by_name);
+    free(set->files.items);
+    rt_arena_free(&set->arena);
+    free(set);
+}
+
+size_t rt_fileset_count(const rt_fileset *set)
+{
+    return set->files.count;
+}
+
+rt_file *rt_fileset_at(const rt_fileset *set, size_t index)
+{
+    return set->files.items[index];
+}
+
+const char *rt_file_name(const rt_file *file)
+{
+    return file->name;
+}
+
+uint64_t rt_file_size(const rt_file *file)
+{
+    return file->size;
+}
+
+static rt_status check_same(const rt_file *file, const struct stat *now, rt_error *err)
+{
+    const struct stat *seen = &file->seen;
+    if (now->st_ino == seen->st_ino && now->st_size == seen->st_size &&
+        now->st_mtim.tv_sec == seen->st_mtim.tv_sec &&
+        now->st_mtim.tv_nsec == seen->st_mtim.tv_nsec)
+        return RT_OK;
+    return rt_fail(err, RT_ERR_IO, "%s: the file changed after it was opened", file->name);
+}
+
+rt_status rt_fileset_check_unchanged(const rt_fileset *set, rt_error *err)
+{
+    for (size_t i = 0; i < set->files.count; i++) {
+        const rt_file *file = set->files.items[i];
+        struct stat now;
+        if (stat(file->path, &now) != 0)
+            return rt_fail_os(err, errno, "%s: the file changed after it was opened", file->name);
+        RT_TRY(check_same(file, &now, err));
+    }
+    return RT_OK;
+}
+
+static void close_descriptor(rt_file *file)
+{
+    if (close(file->fd) != 0 && errno != EINTR)
+        file->close_error = errno;
+    file->fd = -1;
+    file->set->open_count--;
+}
+
+/* Opens a descriptor, closing an idle one if the set is at its limit. The lock is held. */
+static rt_status open_descriptor(rt_file *file, int flags, rt_error *err)
+{
+    rt_fileset *set = file->set;
+    for (size_t i = 0; i < set->files.count && set->open_count >= set->open_limit; i++) {
+        rt_file *other = set->files.items[set->eviction_hand++ % set->files.count];
+        if (other->fd >= 0 && !other->users)
+            close_descriptor(other);
+    }
+    /* O_NONBLOCK does nothing to regular files, and keeps a named pipe from hanging us. */
+    flags |= (file->writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK;
+    do
+        file->fd = open(file->path, flags, 0666);
+    while (file->fd < 0 && errno == EINTR);
+    if (file->fd < 0)
+        return rt_fail_os(err, errno, "%s: cannot %s", file->name,
+                          flags & O_CREAT ? "create" : "open");
+    set->open_count++;
+    return RT_OK;
+}
+
+static rt_status reopen(rt_file *file, rt_error *err)
+{
+    RT_TRY(open_descriptor(file, 0, err));
+    if (file->writable)
+        return RT_OK;
+    struct stat now;
+    rt_status status = fstat(file->fd, &now) == 0 ? check_same(file, &now, err)
+                                                  : rt_fail_os(err, errno, "%s", file->name);
+    if (status != RT_OK)
+        close_descriptor(file);
+    return status;
+}
+
+/* Keeps `file->fd` open until unpin(). */
+static rt_status pin(rt_file *file, rt_error *err)
+{
+    pthread_mutex_lock(&file->set->lock);
+    rt_status status = file->fd >= 0 ? RT_OK : reopen(file, err);
+    file->users += status == RT_OK;
+    pthread_mutex_unlock(&file->set->lock);
+    return status;
+}
+
+static void unpin(rt_file *file)
+{
+    pthread_mutex_lock(&file->set->lock);
+    file->users--;
+    pthread_mutex_unlock(&file->set->lock);
+}
+
+static rt_status new_file(rt_fileset *set, const char *name, rt_file **out, rt_error *err)
+{
+    rt_file *file = *out = rt_arena_alloc(&set->arena, 1, sizeof *file, err);
+    if (!file)
+        return RT_ERR_NOMEM;
+    file->set = set;
+    file->fd = -1;
+    file->name = rt_arena_text(&set->arena, name, strlen(name), err);
+    return file->name ? RT_OK : RT_ERR_NOMEM;
+}
+
+static rt_status set_path(rt_file *file, const char *path, rt_error *err)
+{
+    char here[4096] = "";
+    if (path[0] != '/' && !getcwd(here, sizeof here))
+        return rt_fail_os(err, errno, "%s: cannot find the current folder", file->name);
+    file->path = rt_arena_format(&file->set->arena, err, "%s%s%s", here, *here ? "/" : "", path);
+    return file->path ? RT_OK : RT_ERR_NOMEM;
+}
+
+static rt_status admit(rt_file *file, rt_error *err)
+{
+    if (fstat(file->fd, &file->seen) != 0)
+        return rt_fail_os(err, errno, "%s", file->name);
+    if (!S_ISREG(file->seen.st_mode))
+        return rt_fail(err, RT_ERR_FORMAT, "%s: is %s", file->name,
+                       S_ISDIR(file->seen.st_mode) ? "a folder, not a file" : "not a regular file");
+    file->size = (uint64_t)file->seen.st_size;
+    return rt_list_push(&file->set->files, file, err);
+}
+
+rt_status rt_file_open(rt_fileset *set, const char *path, rt_file **out, rt_error *err)
+{
+    *out = rt_map_get(&set->by_name, path);
+    if (*out)
+        return RT_OK;
+    rt_file *file;
+    RT_TRY(new_file(set, path, &file, err));
+    RT_TRY(set_path(file, path, err));
+    RT_TRY(open_descriptor(file, 0, err));
+    rt_status status = admit(file, err);
+    if (status != RT_OK) {
+        close_descriptor(file);
+        return status;
+    }
+    *out = file;
+    return rt_map_put(&set->by_name, file->name, file, err);
+}
+
+rt_status rt_file_declare(rt_fileset *set, const char *name, rt_file **out, rt_error *err)
+{
+    RT_TRY(new_file(set, name, out, err));
+    (*out)->writable = true;
+    return rt_list_push(&set->files, *out, err);
+}
+
+rt_status rt_file_create(rt_file *file, const char *path, uint64_t size, bool durable,
+                         rt_error *err)
+{
+    file->size = size;
+    file->durable = durable;
+    RT_TRY(set_path(file, path, err));
+    RT_TRY(open_descriptor(file, O_CREAT | O_EXCL, err));
+    if (!size)
+        return RT_OK;
+    /* Allocating first reports a full disk before the work, and makes the writes much faster. */
+    int result;
+    do
+        result = fallocate(file->fd, 0, 0, (off_t)size);
+    while (result != 0 && errno == EINTR);
+    if (result != 0 && (errno == EOPNOTSUPP || errno == ENOSYS))
+        result = ftruncate(file->fd, (off_t)size);
+    if (result != 0)
+        return rt_fail_os(err, errno, "%s: cannot reserve %" PRIu64 " bytes", file->name, size);
+    return RT_OK;
+}
+
+rt_status rt_file_finish(rt_file *file, rt_error *err)
+{
+    if (file->durable) {
+        RT_TRY(pin(file, err));
+        int cause = fsync(file->fd) == 0 ? 0 : errno;
+        unpin(file);
+        if (cause)
+            return rt_fail_os(err, cause, "%s: cannot sync", file->name);
+    }
+    if (file->fd >= 0)
+        close_descriptor(file);
+    if (file->close_error)
+        return rt_fail_os(err, file->close_error, "%s: cannot write", file->name);
+    return RT_OK;
+}
+
+rt_status rt_file_read(rt_file *file, uint64_t offset, void *bytes, size_t size, rt_error *err)
+{
+    RT_TRY(pin(file, err));
+    rt_status status = RT_OK;
+    for (size_t done = 0; done < size && status == RT_OK;) {
+        ssize_t got = pread(file->fd, (char *)bytes + done, size - done, (off_t)(offset + done));
+        if (got > 0)
+            done += (size_t)got;
+        else if (got == 0)
+            status = rt_fail(err, RT_ERR_FORMAT,
+                             "%s: truncated: byte %" PRIu64 " is past the end of the file",
+                             file->name, offset + done);
+        else if (errno != EINTR)
+            status = rt_fail_os(err, errno, "%s: cannot read", file->name);
+    }
+    unpin(file);
+    return status;
+}
+
+static void start_writeback(rt_file *file, size_t size)
+{
+    uint64_t before = atomic_fetch_add(&file->written, size);
+    if ((before + size) / WRITEBACK_BYTES != before / WRITEBACK_BYTES)
+        (void)sync_file_range(file->fd, 0, 0, SYNC_FILE_RANGE_WRITE); /* fsync() has the verdict. */
+}
+
+rt_status rt_file_write(rt_file *file, uint64_t offset, const void *bytes, size_t size,
+                        rt_error *err)
+{
+    RT_TRY(pin(file, err));
+    rt_status status = RT_OK;
+    for (size_t done = 0; done < size && status == RT_OK;) {
+        ssize_t put =
+            pwrite(file->fd, (const char *)bytes + done, size - done, (off_t)(offset + done));
+        if (put > 0)
+            done += (size_t)put;
+        else if (put == 0 || errno != EINTR)
+            status = rt_fail_os(err, put ? errno : ENOSPC, "%s: cannot write", file->name);
+    }
+    if (file->durable)
+        start_writeback(file, size);
+    unpin(file);
+    return status;
+}
+
+static rt_status read_to_end(int fd, const char *path, size_t limit, char **bytes, size_t *size,
+                             rt_error *err)
+{
+    for (size_t capacity = 0; *size <= limit;) {
+        RT_TRY(rt_reserve(bytes, &capacity, *size + 64 * RT_KIB, 1, err));
+        ssize_t got = read(fd, *bytes + *size, capacity - *size - 1);
+        if (got == 0) {
+            (*bytes)[*size] = '\0';
+            return RT_OK;
+        }
+        if (got > 0)
+            *size += (size_t)got;
+        else if (errno != EINTR)
+            return rt_fail_os(err, errno, "%s: cannot read", path);
+    }
+    return rt_fail(err, RT_ERR_LIMIT, "%s: larger than the limit of %zu bytes for such a file",
+                   path, limit);
+}
+
+rt_status rt_read_whole_file(const char *path, size_t limit, char **bytes, size_t *size,
+                             rt_error *err)
+{
+    *bytes = NULL;
+    *size = 0;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return rt_fail_os(err, errno, "%s: cannot open", path);
+    rt_status status = read_to_end(fd, path, limit, bytes, size, err);
+    close(fd);
+    if (status != RT_OK) {
+        free(*bytes);
+        *bytes = NULL;
+    }
+    return status;
+}

@@ -1,0 +1,115 @@
+#include "base/folder.h"
+
+#include "base/names.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef RT_LIST(rt_listed) listed_list;
+
+static int by_name(const void *a, const void *b)
+{
+    return rt_natural_order(((const rt_listed *)a)->name, ((const rt_listed *)b)->name);
+}
+
+static rt_status read_entries(rt_arena *arena, const char *path, DIR *folder, listed_list *found,
+                              rt_error *err)
+{
+    for (;;) {
+        errno = 0;
+        const struct dirent *entry = readdir(folder);
+        if (!entry)
+            return errno ? rt_fail_os(err, errno, "%s: cannot list", path) : RT_OK;
+        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+            continue;
+        rt_listed item = {.path = rt_path_join(arena, path, entry->d_name, err)};
+        if (!item.path)
+            return RT_ERR_NOMEM;
+        struct stat info;
+        item.name = rt_path_base(item.path);
+        item.is_folder = stat(item.path, &info) == 0 && S_ISDIR(info.st_mode);
+        RT_TRY(rt_list_push(found, item, err));
+    }
+}
+
+rt_status rt_folder_list(rt_arena *arena, const char *path, rt_listing *out, rt_error *err)
+{
+    DIR *folder = opendir(path);
+    if (!folder)
+        return rt_fail_os(err, errno, "%s: cannot list", path);
+    listed_list found = {0};
+    rt_status status = read_entries(arena, path, folder, &found, err);
+    closedir(folder);
+    if (status == RT_OK) {
+        if (found.count)
+            qsort(found.items, found.count, sizeof *found.items, by_name);
+        out->path = rt_arena_text(arena, path, strlen(path), err);
+        out->items = rt_arena_copy(arena, found.items, found.count, sizeof *found.items, err);
+        out->count = found.count;
+        status = out->path && out->items ? RT_OK : RT_ERR_NOMEM;
+    }
+    free(found.items);
+    return status;
+}
+
+bool rt_listed_matches(const rt_listed *item, const char *glob)
+{
+    return (item->name[0] != '.' || glob[0] == '.') && rt_glob_matches(glob, item->name);
+}
+
+const rt_listed *rt_listing_find(const rt_listing *listing, const char *glob)
+{
+    for (size_t i = 0; i < listing->count; i++) {
+        if (rt_listed_matches(&listing->items[i], glob))
+            return &listing->items[i];
+    }
+    return NULL;
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place)
+{
+    (void)info, (void)kind, (void)place;
+    return remove(path);
+}
+
+rt_status rt_remove_tree(const char *path, rt_error *err)
+{
+    if (nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS) != 0 && errno != ENOENT)
+        return rt_fail_os(err, errno, "%s: cannot remove", path);
+    return RT_OK;
+}
+
+rt_status rt_folder_sync(const char *path, rt_error *err)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return rt_fail_os(err, errno, "%s: cannot sync", path);
+    /* Some network and FUSE file systems cannot sync a folder, and say so with EINVAL. */
+    int cause = fsync(fd) == 0 || errno == EINVAL ? 0 : errno;
+    close(fd);
+    return cause ? rt_fail_os(err, cause, "%s: cannot sync", path) : RT_OK;
+}
+
+char *rt_path_join(rt_arena *arena, const char *folder, const char *name, rt_error *err)
+{
+    return rt_arena_format(arena, err, "%s%s%s", folder, rt_ends_with(folder, "/") ? "" : "/",
+                           name);
+}
+
+const char *rt_path_base(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool rt_path_stays_inside(const char *name)
+{
+    return name[0] && name[0] != '/' && strcmp(name, "..") != 0 && !rt_starts_with(name, "../") &&
+           !rt_ends_with(name, "/..") && !strstr(name, "/../");
+}

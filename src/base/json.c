@@ -1,0 +1,262 @@
+#include "base/json.h"
+
+#include "base/file.h"
+#include "base/names.h"
+#include "base/numbers.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define LARGEST_FILE (256 * RT_MIB)
+
+static void add_code_point(rt_text *out, uint32_t code)
+{
+    int tail = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    rt_text_add_le(out, 1, tail ? (0xff80u >> tail) | (code >> (6 * tail)) : code);
+    while (tail--)
+        rt_text_add_le(out, 1, 0x80 | ((code >> (6 * tail)) & 0x3f));
+}
+
+/* A lone surrogate comes out as invalid UTF-8, which the parser then reports with its line. */
+static void add_utf16(rt_text *out, const unsigned char *bytes, size_t size, bool big_endian)
+{
+    uint32_t high = 0;
+    for (size_t at = 0; at + 1 < size; at += 2) {
+        uint32_t unit = (uint32_t)bytes[at + !big_endian] << 8 | bytes[at + big_endian];
+        if (!high && (unit & 0xfc00) == 0xd800) {
+            high = unit;
+            continue;
+        }
+        if (high)
+            unit = (unit & 0xfc00) == 0xdc00 ? 0x10000 + ((high & 0x3ff) << 10) + (unit & 0x3ff)
+                                             : high;
+        if (at || unit != 0xfeff)
+            add_code_point(out, unit);
+        high = 0;
+    }
+}
+
+rt_status rt_json_decode(const char *origin, const char *bytes, size_t size, rt_text *out,
+                         rt_error *err)
+{
+    /* JSON starts with an ASCII character, so a zero byte gives UTF-16 away without a mark. */
+    const unsigned char *head = (const unsigned char *)bytes;
+    bool big = size >= 2 && (head[0] == 0 || (head[0] == 0xfe && head[1] == 0xff));
+    bool little = size >= 2 && (head[1] == 0 || (head[0] == 0xff && head[1] == 0xfe));
+    rt_text_put(out, "");
+    if (big || little) {
+        if (size % 2)
+            return rt_fail(err, RT_ERR_FORMAT, "%s: is not text in UTF-8 or UTF-16", origin);
+        add_utf16(out, head, size, big);
+    } else {
+        size_t mark = size >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+        rt_text_add(out, bytes + mark, size - mark);
+    }
+    return rt_text_status(out, err);
+}
+
+/* Jansson 2.14 reports some failed allocations with no text at all. */
+static bool ran_out_of_memory(const json_error_t *problem)
+{
+    return !problem->text[0] || json_error_code(problem) == json_error_out_of_memory;
+}
+
+static const char *advice_for(const char *complaint)
+{
+    if (strstr(complaint, "near '/'") || strstr(complaint, "near '#'"))
+        return " (JSON has no comments)";
+    if (strstr(complaint, "expected near '}'") || strstr(complaint, "token near ']'"))
+        return " (JSON allows no comma after the last item)";
+    if (strstr(complaint, "near '''") || strstr(complaint, "near '\xe2\x80"))
+        return " (JSON needs straight double quotes)";
+    if (strstr(complaint, "unable to decode byte"))
+        return " (save the file as UTF-8)";
+    return "";
+}
+
+rt_status rt_json_parse(const char *origin, const char *text, size_t size, json_t **out,
+                        rt_error *err)
+{
+    *out = NULL;
+    rt_text decoded = {0};
+    rt_status status = rt_json_decode(origin, text, size, &decoded, err);
+    if (status == RT_OK) {
+        json_error_t problem;
+        *out = json_loadb(decoded.bytes, decoded.size, JSON_REJECT_DUPLICATES, &problem);
+        if (!*out && ran_out_of_memory(&problem))
+            status = rt_fail(err, RT_ERR_NOMEM, "%s: out of memory", origin);
+        else if (!*out)
+            status =
+                rt_fail(err, RT_ERR_FORMAT, "%s: line %d, column %d: invalid JSON: %s%s", origin,
+                        problem.line, problem.column, problem.text, advice_for(problem.text));
+    }
+    rt_text_free(&decoded);
+    return status;
+}
+
+rt_status rt_json_load(const char *path, json_t **out, rt_error *err)
+{
+    char *bytes;
+    size_t size;
+    *out = NULL;
+    RT_TRY(rt_read_whole_file(path, LARGEST_FILE, &bytes, &size, err));
+    rt_status status = rt_json_parse(path, bytes, size, out, err);
+    free(bytes);
+    return status;
+}
+
+typedef struct cursor {
+    const char *origin, *text;
+    size_t size, at;
+} cursor;
+
+static void skip_space(cursor *in)
+{
+    while (in->at < in->size && in->text[in->at] && strchr(" \t\r\n", in->text[in->at]))
+        in->at++;
+}
+
+static bool accept(cursor *in, char mark)
+{
+    skip_space(in);
+    bool found = in->at < in->size && in->text[in->at] == mark;
+    in->at += found;
+    return found;
+}
+
+static rt_status malformed(const cursor *in, const char *complaint, rt_error *err)
+{
+    return rt_fail(err, RT_ERR_FORMAT, "%s: invalid JSON at byte %zu: %s", in->origin, in->at,
+                   complaint);
+}
+
+static rt_status parse_value(cursor *in, json_t **out, rt_error *err)
+{
+    json_error_t problem;
+    *out = json_loadb(in->text + in->at, in->size - in->at,
+                      JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES, &problem);
+    in->at += (size_t)problem.position;
+    if (*out)
+        return RT_OK;
+    if (ran_out_of_memory(&problem))
+        return rt_fail(err, RT_ERR_NOMEM, "%s: out of memory", in->origin);
+    return malformed(in, problem.text, err);
+}
+
+static rt_status visit_member(cursor *in, rt_json_visitor visit, void *context, rt_error *err)
+{
+    json_t *key, *value = NULL;
+    RT_TRY(parse_value(in, &key, err));
+    rt_status status = json_is_string(key) && accept(in, ':')
+                           ? parse_value(in, &value, err)
+                           : malformed(in, "a key and ':' expected", err);
+    if (status == RT_OK)
+        status = visit(context, json_string_value(key), value, err);
+    json_decref(key);
+    json_decref(value);
+    return status;
+}
+
+rt_status rt_json_each_member(const char *origin, const char *text, size_t size,
+                              rt_json_visitor visit, void *context, rt_error *err)
+{
+    cursor in = {origin, text, size, 0};
+    if (!accept(&in, '{'))
+        return malformed(&in, "'{' expected", err);
+    if (!accept(&in, '}')) {
+        do
+            RT_TRY(visit_member(&in, visit, context, err));
+        while (accept(&in, ','));
+        if (!accept(&in, '}'))
+            return malformed(&in, "',' or '}' expected", err);
+    }
+    skip_space(&in);
+    return in.at == size ? RT_OK : malformed(&in, "more text follows the object", err);
+}
+
+int rt_json_sizes(const json_t *list, int limit, int64_t *out)
+{
+    if (!json_is_array(list) || json_array_size(list) > (size_t)limit)
+        return -1;
+    int count = (int)json_array_size(list);
+    for (int i = 0; i < count; i++) {
+        const json_t *item = json_array_get(list, (size_t)i);
+        out[i] = json_integer_value(item);
+        if (!json_is_integer(item) || out[i] < 0)
+            return -1;
+    }
+    return count;
+}
+
+rt_status rt_json_check_keys(json_t *object, const char *const *known, rt_error *err)
+{
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+        const char *key = json_object_iter_key(at);
+        size_t i = 0;
+        while (known[i] && strcmp(known[i], key) != 0)
+            i++;
+        if (known[i])
+            continue;
+        rt_suggestion suggestion = {.wanted = key};
+        rt_error_set(err, RT_ERR_FORMAT, "unknown key '%s' (known:", key);
+        for (i = 0; known[i]; i++) {
+            rt_suggestion_offer(&suggestion, known[i]);
+            rt_error_append(err, " %s%s", known[i], known[i + 1] ? "," : ")");
+        }
+        rt_suggestion_append(&suggestion, err);
+        return RT_ERR_FORMAT;
+    }
+    return RT_OK;
+}
+
+void rt_json_add_string(rt_text *text, const char *string)
+{
+    static const char special[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
+    rt_text_put(text, "\"");
+    while (*string) {
+        size_t plain = 0;
+        while ((unsigned char)string[plain] >= ' ' && string[plain] != '"' && string[plain] != '\\')
+            plain++;
+        rt_text_add(text, string, plain);
+        string += plain;
+        if (!*string)
+            break;
+        const char *named = strchr(special, *string);
+        if (named)
+            rt_text_add(text, (char[]){'\\', letters[named - special]}, 2);
+        else
+            rt_text_format(text, "\\u%04x", (unsigned)*string);
+        string++;
+    }
+    rt_text_put(text, "\"");
+}
+
+void rt_json_add_sizes(rt_text *text, int count, const int64_t *sizes)
+{
+    rt_text_put(text, "[");
+    for (int i = 0; i < count; i++)
+        rt_text_format(text, "%s%" PRId64, i ? "," : "", sizes[i]);
+    rt_text_put(text, "]");
+}
+
+bool rt_is_utf8(const char *string)
+{
+    static const uint32_t smallest[] = {0, 0x80, 0x800, 0x10000};
+    for (const unsigned char *at = (const unsigned char *)string; *at;) {
+        uint32_t code = *at++;
+        if (code < 0x80)
+            continue;
+        if (code < 0xc0 || code >= 0xf8)
+            return false;
+        int tail = 1 + (code >= 0xe0) + (code >= 0xf0);
+        code &= 0x3fu >> tail;
+        for (int i = 0; i < tail; i++, at++) {
+            if ((*at & 0xc0) != 0x80)
+                return false;
+            code = code << 6 | (*at & 0x3f);
+        }
+        if (code < smallest[tail] || code > 0x10ffff || (code & ~0x7ffu) == 0xd800)
+            return false;
+    }
+    return true;
+}

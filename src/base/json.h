@@ -1,0 +1,38 @@
+/* JSON, read with Jansson and written as text. Messages start with `origin`, a file's name. */
+#ifndef RT_BASE_JSON_H
+#define RT_BASE_JSON_H
+
+#include "base/text.h"
+
+#include <jansson.h>
+
+/* Reads a file that people edit: any byte-order mark, UTF-16 and any line ending are accepted, and
+ * a repeated key is refused. Release `*out` with json_decref(). */
+rt_status rt_json_load(const char *path, json_t **out, rt_error *err);
+rt_status rt_json_parse(const char *origin, const char *text, size_t size, json_t **out,
+                        rt_error *err);
+
+/* Appends such a file's bytes to `out` as UTF-8 with no byte-order mark. */
+rt_status rt_json_decode(const char *origin, const char *bytes, size_t size, rt_text *out,
+                         rt_error *err);
+
+/* Parses an object one member at a time, since a tree of a whole header would take twenty times its
+ * size. `key` and `value` are borrowed for the call. Repeated keys are for `visit` to find. */
+typedef rt_status (*rt_json_visitor)(void *context, const char *key, json_t *value, rt_error *err);
+rt_status rt_json_each_member(const char *origin, const char *text, size_t size,
+                              rt_json_visitor visit, void *context, rt_error *err);
+
+/* Reads a list of at most `limit` integers, none negative. Returns their count, or -1. */
+int rt_json_sizes(const json_t *list, int limit, int64_t *out);
+
+/* Refuses a key of `object` that is not in `known`, which ends with NULL, and suggests one that is.
+ * The message has no origin. */
+rt_status rt_json_check_keys(json_t *object, const char *const *known, rt_error *err);
+
+/* Appends a quoted string, which must be UTF-8; or a list such as [2,3]. */
+void rt_json_add_string(rt_text *text, const char *string);
+void rt_json_add_sizes(rt_text *text, int count, const int64_t *sizes);
+
+bool rt_is_utf8(const char *string);
+
+#endif

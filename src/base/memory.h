@@ -1,0 +1,47 @@
+/* Allocation. A function that returns NULL has filled in `err` with RT_ERR_NOMEM. */
+#ifndef RT_BASE_MEMORY_H
+#define RT_BASE_MEMORY_H
+
+#include "base/error.h"
+
+#include <stdlib.h>
+
+/* `count` zeroed items, to release with free(). Not NULL for zero items. */
+void *rt_alloc(size_t count, size_t item_size, rt_error *err);
+
+/* Uninitialised room for tensor data, to release with free(). It is aligned to a cache line, and a
+ * large one asks for huge pages, which makes the first touch several times faster. */
+void *rt_alloc_buffer(size_t size, rt_error *err);
+
+/* Makes room for `needed` items in a heap array. `array` is the address of the array's pointer. */
+rt_status rt_reserve(void *array, size_t *capacity, size_t needed, size_t item_size, rt_error *err);
+
+/* A growable array. Zero is the empty list; release it with free(list.items). */
+#define RT_LIST(type)                                                                              \
+    struct {                                                                                       \
+        type *items; /* NOLINT(bugprone-macro-parentheses) */                                      \
+        size_t count, capacity;                                                                    \
+    }
+
+#define rt_list_push(list, item, err)                                                              \
+    (rt_reserve(&(list)->items, &(list)->capacity, (list)->count + 1, sizeof *(list)->items,       \
+                err) == RT_OK                                                                      \
+         ? ((list)->items[(list)->count] = (item), (list)->count++, RT_OK)                         \
+         : RT_ERR_NOMEM)
+
+/* Many allocations that are released together. Zero is an empty arena. Not thread-safe. */
+typedef struct rt_arena {
+    struct rt_arena_block *blocks;
+    size_t size; /* Bytes taken from the heap. */
+} rt_arena;
+
+/* `count` zeroed items, aligned to 8 bytes. Not NULL for zero items. */
+void *rt_arena_alloc(rt_arena *arena, size_t count, size_t item_size, rt_error *err);
+void *rt_arena_copy(rt_arena *arena, const void *items, size_t count, size_t item_size,
+                    rt_error *err);
+/* A terminated copy of `length` bytes. */
+char *rt_arena_text(rt_arena *arena, const char *text, size_t length, rt_error *err);
+char *rt_arena_format(rt_arena *arena, rt_error *err, const char *format, ...) RT_PRINTF(3, 4);
+void rt_arena_free(rt_arena *arena);
+
+#endif

@@ -1,0 +1,129 @@
+#include "base/names.h"
+
+#include "base/numbers.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+#include <string.h>
+
+static const char digits[] = "0123456789";
+
+bool rt_starts_with(const char *name, const char *prefix)
+{
+    return strncmp(name, prefix, strlen(prefix)) == 0;
+}
+
+bool rt_ends_with(const char *name, const char *suffix)
+{
+    size_t length = strlen(name), suffix_length = strlen(suffix);
+    return length >= suffix_length && strcmp(name + length - suffix_length, suffix) == 0;
+}
+
+bool rt_glob_matches(const char *glob, const char *name)
+{
+    return fnmatch(glob, name, 0) == 0;
+}
+
+bool rt_any_glob_matches(const char *const *globs, const char *name)
+{
+    for (; globs && *globs; globs++) {
+        if (rt_glob_matches(*globs, name))
+            return true;
+    }
+    return false;
+}
+
+int rt_natural_order(const char *a, const char *b)
+{
+    const char *p = a, *q = b;
+    while (*p && *q) {
+        if (isdigit((unsigned char)*p) && isdigit((unsigned char)*q)) {
+            p += strspn(p, "0");
+            q += strspn(q, "0");
+            size_t p_length = strspn(p, digits), q_length = strspn(q, digits);
+            int order =
+                p_length == q_length ? memcmp(p, q, p_length) : RT_ORDER(p_length, q_length);
+            if (order)
+                return order;
+            p += p_length;
+            q += q_length;
+        } else if (*p == *q) {
+            p++;
+            q++;
+        } else {
+            break;
+        }
+    }
+    return *p == *q ? strcmp(a, b) : RT_ORDER((unsigned char)*p, (unsigned char)*q);
+}
+
+bool rt_name_numbers(const char *pattern, const char *name, int *numbers)
+{
+    for (; *pattern; pattern++) {
+        if (*pattern != '#') {
+            if (*name++ != *pattern)
+                return false;
+            continue;
+        }
+        if (!isdigit((unsigned char)*name))
+            return false;
+        int number = 0;
+        for (; isdigit((unsigned char)*name); name++) {
+            if (rt_mul_overflows(number, 10, &number) ||
+                rt_add_overflows(number, *name - '0', &number))
+                return false;
+        }
+        *numbers++ = number;
+    }
+    return *name == '\0';
+}
+
+enum {
+    LONGEST_CANDIDATE = 255
+};
+
+/* The edit distance, ignoring case, in which '*' matches any text. With `anywhere`, the candidate
+ * may have more text at either end, since people leave out a name's start and its ".weight". */
+static size_t edit_distance(const char *wanted, const char *candidate, size_t length, bool anywhere)
+{
+    size_t row[LONGEST_CANDIDATE + 1];
+    for (size_t j = 0; j <= length; j++)
+        row[j] = anywhere ? 0 : j;
+    for (; *wanted; wanted++) {
+        size_t diagonal = row[0];
+        row[0] += *wanted != '*';
+        for (size_t j = 1; j <= length; j++) {
+            size_t above = row[j], gap = RT_MIN(above, row[j - 1]);
+            size_t change = diagonal + (tolower((unsigned char)*wanted) !=
+                                        tolower((unsigned char)candidate[j - 1]));
+            row[j] = *wanted == '*' ? gap : RT_MIN(gap + 1, change);
+            diagonal = above;
+        }
+    }
+    size_t distance = row[length];
+    for (size_t j = 0; anywhere && j < length; j++)
+        distance = RT_MIN(distance, row[j]);
+    return distance;
+}
+
+void rt_suggestion_offer(rt_suggestion *suggestion, const char *candidate)
+{
+    const char *wanted = suggestion->wanted;
+    size_t length = strlen(candidate), wanted_length = strlen(wanted);
+    if (length > LONGEST_CANDIDATE || wanted_length > LONGEST_CANDIDATE)
+        return;
+    size_t whole = edit_distance(wanted, candidate, length, false);
+    size_t part = edit_distance(wanted, candidate, length, true) + 1;
+    size_t distance = RT_MIN(whole, part);
+    bool near = distance <= RT_MIN(wanted_length / 2, wanted_length / 8 + 2);
+    if (near && (!suggestion->best || distance < suggestion->distance)) {
+        suggestion->best = candidate;
+        suggestion->distance = distance;
+    }
+}
+
+void rt_suggestion_append(const rt_suggestion *suggestion, rt_error *err)
+{
+    if (suggestion->best)
+        rt_error_append(err, "; did you mean '%s'?", suggestion->best);
+}

@@ -1,0 +1,109 @@
+#include "base/text.h"
+
+#include "base/numbers.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static bool make_room(rt_text *text, size_t more)
+{
+    if (!text->failed)
+        text->failed = rt_reserve(&text->bytes, &text->capacity, text->size + more + 1, 1, NULL);
+    return !text->failed;
+}
+
+void rt_text_add(rt_text *text, const void *bytes, size_t size)
+{
+    if (!make_room(text, size))
+        return;
+    if (size)
+        memcpy(text->bytes + text->size, bytes, size);
+    text->size += size;
+    text->bytes[text->size] = '\0';
+}
+
+void rt_text_put(rt_text *text, const char *string)
+{
+    rt_text_add(text, string, strlen(string));
+}
+
+void rt_text_format(rt_text *text, const char *format, ...)
+{
+    /* Most pieces fit the first guess, which saves formatting them twice. */
+    for (size_t room = 64; make_room(text, room);) {
+        va_list args;
+        va_start(args, format);
+        size_t length = (size_t)vsnprintf(text->bytes + text->size, room + 1, format, args);
+        va_end(args);
+        if (length <= room) {
+            text->size += length;
+            return;
+        }
+        room = length;
+    }
+}
+
+void rt_text_add_le(rt_text *text, int width, uint64_t value)
+{
+    unsigned char bytes[8];
+    rt_store_le(bytes, width, value);
+    rt_text_add(text, bytes, (size_t)width);
+}
+
+void rt_text_pad(rt_text *text, char filler, size_t multiple)
+{
+    while (!text->failed && text->size % multiple)
+        rt_text_add(text, &filler, 1);
+}
+
+rt_status rt_text_status(const rt_text *text, rt_error *err)
+{
+    if (text->failed)
+        return rt_fail(err, RT_ERR_NOMEM, "out of memory after %zu bytes of text", text->size);
+    return RT_OK;
+}
+
+void rt_text_free(rt_text *text)
+{
+    free(text->bytes);
+    *text = (rt_text){0};
+}
+
+rt_dims_text rt_show_dims(int ndim, const int64_t *dims)
+{
+    enum {
+        WIDEST = sizeof ", -9223372036854775808, ...]"
+    };
+    rt_dims_text shown = {"["};
+    size_t used = 1;
+    int d = 0;
+    for (; d < ndim && used + WIDEST <= sizeof shown.text; d++)
+        used += (size_t)snprintf(shown.text + used, WIDEST, "%s%" PRId64, d ? ", " : "", dims[d]);
+    snprintf(shown.text + used, sizeof shown.text - used, d < ndim ? ", ...]" : "]");
+    return shown;
+}
+
+rt_status rt_notes_add(rt_notes *notes, rt_error *err, const char *format, ...)
+{
+    char *line;
+    va_list args;
+    va_start(args, format);
+    int length = vasprintf(&line, format, args);
+    va_end(args);
+    if (length < 0)
+        return rt_fail(err, RT_ERR_NOMEM, "out of memory for a note");
+    rt_status status = rt_list_push(notes, line, err);
+    if (status != RT_OK)
+        free(line);
+    return status;
+}
+
+void rt_notes_free(rt_notes *notes)
+{
+    for (size_t i = 0; i < notes->count; i++)
+        free((void *)notes->items[i]);
+    free((void *)notes->items);
+    *notes = (rt_notes){0};
+}

@@ -1,0 +1,126 @@
+#include "kernels/dtype.h"
+
+#include "base/error.h"
+#include "base/names.h"
+
+#include <string.h>
+#include <strings.h>
+
+static const rt_dtype_traits traits[RT_DTYPE_END] = {
+    [RT_BOOL] = {"BOOL", "bool", 8, RT_KIND_BOOL},
+    [RT_U8] = {"U8", "uint8", 8, RT_KIND_UNSIGNED},
+    [RT_I8] = {"I8", "int8", 8, RT_KIND_SIGNED},
+    [RT_U16] = {"U16", "uint16", 16, RT_KIND_UNSIGNED},
+    [RT_I16] = {"I16", "int16", 16, RT_KIND_SIGNED},
+    [RT_U32] = {"U32", "uint32", 32, RT_KIND_UNSIGNED},
+    [RT_I32] = {"I32", "int32", 32, RT_KIND_SIGNED},
+    [RT_U64] = {"U64", "uint64", 64, RT_KIND_UNSIGNED},
+    [RT_I64] = {"I64", "int64", 64, RT_KIND_SIGNED},
+    [RT_F16] = {"F16", "float16", 16, RT_KIND_FLOAT},
+    [RT_BF16] = {"BF16", "bfloat16", 16, RT_KIND_FLOAT},
+    [RT_F32] = {"F32", "float32", 32, RT_KIND_FLOAT},
+    [RT_F64] = {"F64", "float64", 64, RT_KIND_FLOAT},
+    [RT_C64] = {"C64", "complex64", 64, RT_KIND_COMPLEX},
+    [RT_C128] = {"C128", "complex128", 128, RT_KIND_COMPLEX},
+    [RT_F8_E4M3] = {"F8_E4M3", "float8_e4m3fn", 8, RT_KIND_FLOAT},
+    [RT_F8_E5M2] = {"F8_E5M2", "float8_e5m2", 8, RT_KIND_FLOAT},
+    [RT_F8_E4M3FNUZ] = {"F8_E4M3FNUZ", "float8_e4m3fnuz", 8, RT_KIND_FLOAT},
+    [RT_F8_E5M2FNUZ] = {"F8_E5M2FNUZ", "float8_e5m2fnuz", 8, RT_KIND_FLOAT},
+    [RT_F8_E8M0] = {"F8_E8M0", "float8_e8m0fnu", 8, RT_KIND_FLOAT},
+    [RT_F6_E2M3] = {"F6_E2M3", "float6_e2m3fn", 6, RT_KIND_FLOAT},
+    [RT_F6_E3M2] = {"F6_E3M2", "float6_e3m2fn", 6, RT_KIND_FLOAT},
+    [RT_F4] = {"F4", "float4_e2m1fn_x2", 4, RT_KIND_FLOAT},
+};
+
+static const struct {
+    const char *name;
+    rt_dtype dtype;
+} nicknames[] = {
+    {"bf16", RT_BF16},
+    {"fp16", RT_F16},
+    {"half", RT_F16},
+    {"fp32", RT_F32},
+    {"float", RT_F32},
+    {"fp64", RT_F64},
+    {"double", RT_F64},
+    {"e4m3", RT_F8_E4M3},
+    {"e4m3fn", RT_F8_E4M3},
+    {"fp8_e4m3", RT_F8_E4M3},
+    {"fp8_e4m3fn", RT_F8_E4M3},
+    {"f8_e4m3fn", RT_F8_E4M3},
+    {"float8_e4m3", RT_F8_E4M3},
+    {"e5m2", RT_F8_E5M2},
+    {"fp8_e5m2", RT_F8_E5M2},
+};
+
+static bool is_dtype(rt_dtype dtype)
+{
+    return (int)dtype > RT_DTYPE_NONE && (int)dtype < RT_DTYPE_END;
+}
+
+const rt_dtype_traits *rt_dtype_traits_of(rt_dtype dtype)
+{
+    return &traits[dtype];
+}
+
+const char *rt_dtype_name(rt_dtype dtype)
+{
+    return is_dtype(dtype) ? traits[dtype].name : NULL;
+}
+
+unsigned rt_dtype_bits(rt_dtype dtype)
+{
+    return is_dtype(dtype) ? traits[dtype].bits : 0;
+}
+
+rt_dtype rt_dtype_from_name(const char *name)
+{
+    for (rt_dtype dtype = RT_BOOL; is_dtype(dtype); dtype++) {
+        if (strcmp(name, traits[dtype].name) == 0)
+            return dtype;
+    }
+    return RT_DTYPE_NONE;
+}
+
+rt_dtype rt_dtype_from_torch_name(const char *name)
+{
+    for (rt_dtype dtype = RT_BOOL; is_dtype(dtype); dtype++) {
+        if (strcmp(name, traits[dtype].torch_name) == 0)
+            return dtype;
+    }
+    return RT_DTYPE_NONE;
+}
+
+/* Offers the spelling as a suggestion, and says whether it is the one wanted. */
+static bool is_spelled(rt_suggestion *search, const char *spelling)
+{
+    rt_suggestion_offer(search, spelling);
+    return strcasecmp(search->wanted, spelling) == 0;
+}
+
+rt_status rt_dtype_parse(const char *text, rt_dtype *out, rt_error *err)
+{
+    if (!text || !out)
+        return rt_fail(err, RT_ERR_ARG, "rt_dtype_parse: an argument is NULL");
+    const char *module_end = strrchr(text, '.');
+    rt_suggestion search = {.wanted = module_end ? module_end + 1 : text};
+    *out = RT_DTYPE_NONE;
+    for (size_t i = 0; i < RT_COUNT_OF(nicknames); i++) {
+        if (is_spelled(&search, nicknames[i].name))
+            *out = nicknames[i].dtype;
+    }
+    for (rt_dtype dtype = RT_BOOL; is_dtype(dtype); dtype++) {
+        if (is_spelled(&search, traits[dtype].torch_name) ||
+            is_spelled(&search, traits[dtype].name))
+            *out = dtype;
+    }
+    if (*out != RT_DTYPE_NONE)
+        return RT_OK;
+    if (strcasecmp(text, "fp8") == 0 || strcasecmp(text, "f8") == 0 ||
+        strcasecmp(search.wanted, "float8") == 0)
+        return rt_fail(err, RT_ERR_ARG, "dtype '%s' is ambiguous: say e4m3fn or e5m2", text);
+    rt_error_set(err, RT_ERR_ARG,
+                 "unknown dtype '%s' (the usual ones: bf16, f16, f32, f64, e4m3fn, e5m2)", text);
+    rt_suggestion_append(&search, err);
+    return RT_ERR_ARG;
+}
