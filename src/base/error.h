@@ -21,9 +21,10 @@ void rt_error_set(rt_error *err, rt_status status, const char *format, ...) RT_P
 void rt_error_set_os(rt_error *err, int os_error, const char *format, ...) RT_PRINTF(3, 4);
 
 /* These are macros so that compilers and analysers see which status comes back. */
-#define rt_fail(err, status, ...) (rt_error_set(err, status, __VA_ARGS__), (status))
+#define rt_fail(err, status, ...) (rt_error_set(err, status, __VA_ARGS__), (rt_status)(status))
 /* Appends the text of `os_error` to the message. */
-#define rt_fail_os(err, os_error, ...) (rt_error_set_os(err, os_error, __VA_ARGS__), RT_ERR_IO)
+#define rt_fail_os(err, os_error, ...)                                                             \
+    (rt_error_set_os(err, os_error, __VA_ARGS__), (rt_status)RT_ERR_IO)
 
 /* Adds context before, or advice after, a message that is already there. */
 void rt_error_prefix(rt_error *err, const char *format, ...) RT_PRINTF(2, 3);
