@@ -1,6 +1,7 @@
 /* The loops that touch elements. Each runs on the best instruction set that the processor has, and
  * gives the scalar kernel's bits. Pointers need no alignment, sources and destinations may not
- * overlap, and no kernel takes a packed dtype. */
+ * overlap, and no kernel takes a packed dtype. The caller's rounding mode and flush-to-zero flags
+ * change no result. */
 #ifndef RT_KERNELS_KERNELS_H
 #define RT_KERNELS_KERNELS_H
 
@@ -12,6 +13,9 @@ typedef bool (*rt_cast_fn)(const void *from, void *to, size_t count);
 
 /* NULL if there is no such cast, or if the two types are the same. */
 rt_cast_fn rt_cast_find(rt_dtype from, rt_dtype to);
+
+/* The same cast in one call. The types must differ. */
+bool rt_cast(rt_dtype from_dtype, const void *from, rt_dtype to_dtype, void *to, size_t count);
 
 /* Copies a box of `ndim` dimensions, which may be 0. Strides are in bytes and may be negative, and
  * the source's may be zero. `element_size` is 1, 2, 4, 8 or 16. */
@@ -39,5 +43,8 @@ typedef struct rt_comparison {
 void rt_compare(rt_dtype a_dtype, const void *a, rt_dtype b_dtype, const void *b, size_t count,
                 double atol, double rtol, rt_comparison *total);
 void rt_comparison_merge(rt_comparison *total, const rt_comparison *part);
+
+/* The instruction set in use: "avx2", "neon" or "scalar". RETENSOR_ISA=scalar forces the last. */
+const char *rt_isa_name(void);
 
 #endif

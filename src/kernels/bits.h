@@ -1,0 +1,61 @@
+/* Unaligned elements, and the bit patterns that the casts of every instruction set share. */
+#ifndef RT_KERNELS_BITS_H
+#define RT_KERNELS_BITS_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+/* For a loop that is written once and compiled for each constant that its callers pass. */
+#define RT_SPECIALISED static inline __attribute__((always_inline))
+
+enum {
+    RT_F32_MANTISSA_BITS = 23,
+    RT_F32_BIAS = 127,
+    RT_F32_MAGNITUDE = 0x7FFFFFFF,
+    RT_F32_INFINITY = 0x7F800000,
+    RT_F32_QUIET = 0x00400000,
+
+    /* The least f32 magnitudes that round beyond each type's largest value. */
+    RT_BF16_OVERFLOW = 0x7F7F8000,
+    RT_F16_OVERFLOW = 0x477FF000,  /* 65520 */
+    RT_E5M2_OVERFLOW = 0x47700000, /* 61440 */
+    RT_E4M3_OVERFLOW = 0x43E80001, /* Just above 464, which is a tie and goes down to 448. */
+
+    RT_FP8_NAN = 0x7F
+};
+
+/* The element at `index` of an array whose elements have `size` bytes, at most 8. */
+RT_SPECIALISED uint64_t rt_bits_at(const void *array, size_t index, size_t size)
+{
+    uint64_t bits = 0;
+    memcpy(&bits, (const char *)array + index * size, size);
+    return bits;
+}
+
+RT_SPECIALISED void rt_set_bits_at(void *array, size_t index, size_t size, uint64_t bits)
+{
+    memcpy((char *)array + index * size, &bits, size);
+}
+
+static inline float rt_f32_from_bits(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline uint32_t rt_f32_bits(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+/* The f32 bits of 2 to the power of `exponent`. */
+static inline uint32_t rt_f32_power_of_two(int exponent)
+{
+    return (uint32_t)(RT_F32_BIAS + exponent) << RT_F32_MANTISSA_BITS;
+}
+
+#endif
