@@ -22,8 +22,19 @@ enum {
     RT_E5M2_OVERFLOW = 0x47700000, /* 61440 */
     RT_E4M3_OVERFLOW = 0x43E80001, /* Just above 464, which is a tie and goes down to 448. */
 
+    RT_E4M3_LARGEST = 0x7E,
+    RT_E5M2_INFINITY = 0x7C,
     RT_FP8_NAN = 0x7F
 };
+
+/* The least f64 that rounds to an infinite f32. */
+#define RT_F32_OVERFLOW 0x1.FFFFFFp127
+
+/* The address may lie beyond the buffer, where C allows no pointer but a prefetch is harmless. */
+static inline void rt_prefetch_ahead(const void *address, uintptr_t bytes)
+{
+    __builtin_prefetch((const void *)((uintptr_t)address + bytes)); /* NOLINT(*-int-to-ptr) */
+}
 
 /* The element at `index` of an array whose elements have `size` bytes, at most 8. */
 RT_SPECIALISED uint64_t rt_bits_at(const void *array, size_t index, size_t size)

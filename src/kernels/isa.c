@@ -5,6 +5,11 @@
 #include <string.h>
 
 const rt_isa *const rt_isas[] = {
+#if defined(__x86_64__)
+    &rt_isa_avx2,
+#elif defined(__aarch64__)
+    &rt_isa_neon,
+#endif
     &rt_isa_scalar,
     NULL,
 };

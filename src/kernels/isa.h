@@ -5,16 +5,9 @@
 #include "kernels/kernels.h"
 
 enum {
-    RT_LINE_BYTES = 64,    /* A cache line. */
-    RT_VECTOR_ELEMENT = 8, /* The widest element that the copying kernels take. */
+    RT_LINE_BYTES = 64, /* A cache line. */
+    RT_LANE_BYTES = 16  /* The width within which every instruction set can shuffle. */
 };
-
-/* Transposes a square of elements whose rows are RT_LINE_BYTES long. */
-typedef void (*rt_transpose_fn)(const char *from, int64_t from_stride, char *to, int64_t to_stride);
-
-/* Packs every other element, and reads no byte after the last one that it copies. Returns how
- * many of the `count` it copied; the rest are the caller's. */
-typedef size_t (*rt_gather_fn)(const char *from, char *to, size_t count);
 
 /* Where an entry is NULL, the scalar cast or a plain copying loop serves. */
 typedef struct rt_isa {
@@ -25,9 +18,15 @@ typedef struct rt_isa {
     rt_cast_fn to_f32[RT_DTYPE_END];
     rt_cast_fn from_f32[RT_DTYPE_END];
 
-    /* By the size of an element. */
-    rt_transpose_fn transpose[RT_VECTOR_ELEMENT + 1];
-    rt_gather_fn gather_even[RT_VECTOR_ELEMENT + 1];
+    /* These two take elements whose `size` is 1, 2, 4 or 8. */
+
+    /* Turns `rows` rows of RT_LINE_BYTES into columns. `rows` elements fill whole lanes. */
+    void (*transpose)(int64_t size, int64_t rows, const char *from, int64_t from_stride, char *to,
+                      int64_t to_stride);
+
+    /* Packs every other element, reading nothing beyond the last of the `count`. Returns how many
+     * it packed, and leaves a short tail to the caller. */
+    int64_t (*gather_even)(int64_t size, int64_t count, const char *from, char *to);
 } rt_isa;
 
 extern const rt_isa rt_isa_scalar;

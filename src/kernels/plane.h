@@ -16,6 +16,6 @@ typedef struct rt_plane {
     int64_t cell;  /* Bytes that are adjacent on both sides: an element, or a dense row of them. */
 } rt_plane;
 
-void rt_plane_copy(const rt_isa *isa, const rt_plane *plane, const char *from, char *to);
+void rt_plane_copy(const rt_isa *isa, const rt_plane *p, const char *from, char *to);
 
 #endif
