@@ -112,6 +112,29 @@ RT_SPECIALISED void narrow_step(rt_dtype dtype, __m256i low, __m256i high, char 
     }
 }
 
+/* The commonest cast, on the commonest values: works on all the upper halves at once, in half the
+ * instructions. Declines a step that comes near overflow or has a NaN. */
+static inline bool try_ordinary_bf16(__m256i first, __m256i second, char *to)
+{
+    const __m256i lower_then_upper = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+    first = _mm256_shuffle_epi8(first, lower_then_upper);
+    second = _mm256_shuffle_epi8(second, lower_then_upper);
+    __m256i lower = _mm256_unpacklo_epi64(first, second);
+    __m256i upper = _mm256_unpackhi_epi64(first, second);
+
+    __m256i magnitude = _mm256_and_si256(upper, _mm256_set1_epi16(0x7FFF));
+    __m256i last_safe = _mm256_set1_epi16((RT_BF16_OVERFLOW >> 16) - 1);
+    if (_mm256_movemask_epi8(_mm256_cmpgt_epi16(magnitude, last_safe)))
+        return false;
+
+    /* The average is (lower + 0x7FFF + odd) / 2, so its top bit is round_off()'s carry. */
+    __m256i half = _mm256_or_si256(magnitude, _mm256_set1_epi16(0x7FFE));
+    __m256i carry = _mm256_srli_epi16(_mm256_avg_epu16(lower, half), 15);
+    store(to, in_order(_mm256_add_epi16(upper, carry)));
+    return true;
+}
+
 RT_SPECIALISED bool narrow(rt_dtype dtype, size_t size, uint32_t overflow, const char *from,
                            char *to, size_t count)
 {
@@ -119,6 +142,8 @@ RT_SPECIALISED bool narrow(rt_dtype dtype, size_t size, uint32_t overflow, const
     for (; count >= STEP; count -= STEP, from += STEP * sizeof(float), to += STEP * size) {
         rt_prefetch_ahead(from, PREFETCH_BYTES);
         __m256i low = load(from), high = load(from + 32);
+        if (dtype == RT_BF16 && try_ordinary_bf16(low, high, to))
+            continue;
         largest = _mm256_max_epi32(largest, _mm256_max_epi32(finite_rank(low), finite_rank(high)));
         narrow_step(dtype, low, high, to);
     }

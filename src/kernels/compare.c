@@ -65,6 +65,28 @@ static rt_comparison compare_values(const rt_values *a, const rt_values *b, tole
     return result;
 }
 
+/* compare_values() for the usual block, of real numbers whose distances are finite, with no branch
+ * that is hard to predict. Returns false for any other block. */
+static bool compare_ordinary(const rt_values *a, const rt_values *b, tolerance allowed,
+                             rt_comparison *out)
+{
+    if (a->kind != RT_KIND_FLOAT || b->kind != RT_KIND_FLOAT)
+        return false;
+    rt_comparison result = {0};
+    for (size_t i = 0; i < a->count; i++) {
+        double error = fabs(a->real[i] - b->real[i]), scale = fabs(b->real[i]);
+        if (!isfinite(error))
+            return false;
+        double relative = error / scale; /* NaN for two zeros, which the maximum passes over. */
+        result.unequal += error > 0;
+        result.outside += error > allowed.absolute + allowed.relative * scale;
+        result.max_abs_error = RT_MAX(error, result.max_abs_error);
+        result.max_rel_error = RT_MAX(relative, result.max_rel_error);
+    }
+    *out = result;
+    return true;
+}
+
 RT_SPECIALISED uint64_t count_unequal_of(size_t size, const char *a, const char *b, size_t count)
 {
     uint64_t unequal = 0;
@@ -96,7 +118,9 @@ static rt_comparison compare_block(rt_dtype a_dtype, const char *a, rt_dtype b_d
     rt_values a_values, b_values;
     rt_values_load(rt_isa_chosen(), a_dtype, a, count, &a_values);
     rt_values_load(rt_isa_chosen(), b_dtype, b, count, &b_values);
-    rt_comparison result = compare_values(&a_values, &b_values, allowed);
+    rt_comparison result;
+    if (!compare_ordinary(&a_values, &b_values, allowed, &result))
+        result = compare_values(&a_values, &b_values, allowed);
     if (a_dtype == b_dtype)
         result.unequal = count_unequal(size, a, b, count);
     return result;

@@ -6,10 +6,11 @@
 #include <stdlib.h>
 
 enum {
-    SHORT_CELL = 256, /* Up to this size, inline moves beat a call of memcpy. */
-    TILE_CELLS = 32,  /* The side of a tile, where no transposing kernel applies. */
-    AHEAD = 32,       /* How many destination rows ahead a transposition prefetches. */
-    STAGE_BYTES = 256 /* How much of a destination row a transposition writes at a time. */
+    SHORT_CELL = 256,  /* Up to this size, inline moves beat a call of memcpy. */
+    TILE_CELLS = 32,   /* The side of a tile, where no transposing kernel applies. */
+    STAGE_BYTES = 256, /* How much of a destination row a transposition writes at a time. */
+    LINES_AHEAD = 2,   /* How far it prefetches along the source's rows, */
+    ROWS_AHEAD = 64    /* and down the destination's. */
 };
 
 /* Moves each cell in chunks of `width` bytes, the last of which may overlap the one before. */
@@ -71,7 +72,15 @@ static void copy_tiles(const rt_plane *p, int64_t first, const char *from, char 
     }
 }
 
-static inline void prefetch_for_writing(const char *start, int64_t bytes)
+/* These two fetch into the second-level cache, where aliasing rows have more room. They must
+ * be inlined: GCC sees no effect in a function that only prefetches, and drops its calls. */
+RT_SPECIALISED void prefetch_column(const char *top, int64_t stride, int64_t rows)
+{
+    for (int64_t row = 0; row < rows; row++)
+        __builtin_prefetch(top + row * stride, 0, 2);
+}
+
+RT_SPECIALISED void prefetch_for_writing(const char *start, int64_t bytes)
 {
     for (int64_t at = 0; at < bytes; at += RT_LINE_BYTES)
         __builtin_prefetch(start + at, 1, 2);
@@ -82,7 +91,7 @@ static inline void prefetch_for_writing(const char *start, int64_t bytes)
  *
  * Rows whose stride is a power of two compete for one cache set, so a line that is left half used
  * is evicted before it is finished. Going through a dense stage lets each line, on either side, be
- * touched once. The hardware cannot foresee the destination's rows, so they are prefetched. */
+ * touched once. The hardware cannot follow so many rows, so they are prefetched. */
 static void transpose_rows(const rt_isa *isa, const rt_plane *p, int64_t rows, const char *from,
                            char *to)
 {
@@ -90,11 +99,14 @@ static void transpose_rows(const rt_isa *isa, const rt_plane *p, int64_t rows, c
     const int64_t step = RT_LINE_BYTES / p->cell, bytes = rows * p->cell;
     const int64_t columns = p->outer.extent, to_stride = p->outer.to_stride;
     for (int64_t first = 0; first < columns; first += step) {
+        if (first + LINES_AHEAD * step < columns)
+            prefetch_column(from + (first + LINES_AHEAD * step) * p->cell, p->inner.from_stride,
+                            rows);
         isa->transpose(p->cell, rows, from + first * p->cell, p->inner.from_stride, stage, bytes);
         for (int64_t i = 0; i < step; i++) {
             char *target = to + (first + i) * to_stride;
-            if (first + i + AHEAD < columns)
-                prefetch_for_writing(target + AHEAD * to_stride, bytes);
+            if (first + i + ROWS_AHEAD < columns)
+                prefetch_for_writing(target + ROWS_AHEAD * to_stride, bytes);
             for (int64_t at = 0; at < bytes; at += RT_LANE_BYTES)
                 memcpy(target + at, stage + i * bytes + at, RT_LANE_BYTES);
         }
