@@ -149,7 +149,7 @@ RT_SPECIALISED bool narrow(rt_dtype dtype, size_t size, uint32_t overflow, const
     }
     bool overflowed =
         _mm256_movemask_epi8(_mm256_cmpgt_epi32(largest, finite_rank(splat(overflow - 1))));
-    return rt_isa_scalar.from_f32[dtype](from, to, count) || overflowed;
+    return rt_isa_scalar.from_f32(dtype, from, to, count) || overflowed;
 }
 
 /* Moves e4m3's fields into an f16, which then holds 1/256 of the value. */
@@ -184,53 +184,11 @@ RT_SPECIALISED bool widen(rt_dtype dtype, size_t size, const char *from, char *t
         store(to, widen_halves(dtype, _mm256_castsi256_si128(halves)));
         store(to + 32, widen_halves(dtype, _mm256_extracti128_si256(halves, 1)));
     }
-    return rt_isa_scalar.to_f32[dtype](from, to, count);
+    return rt_isa_scalar.to_f32(dtype, from, to, count);
 }
 
-static bool f16_to_f32(const void *from, void *to, size_t count)
+static bool f64_to_f32(const char *from, char *to, size_t count)
 {
-    return widen(RT_F16, 2, from, to, count);
-}
-
-static bool f32_to_f16(const void *from, void *to, size_t count)
-{
-    return narrow(RT_F16, 2, RT_F16_OVERFLOW, from, to, count);
-}
-
-static bool bf16_to_f32(const void *from, void *to, size_t count)
-{
-    return widen(RT_BF16, 2, from, to, count);
-}
-
-static bool f32_to_bf16(const void *from, void *to, size_t count)
-{
-    return narrow(RT_BF16, 2, RT_BF16_OVERFLOW, from, to, count);
-}
-
-static bool e4m3_to_f32(const void *from, void *to, size_t count)
-{
-    return widen(RT_F8_E4M3, 1, from, to, count);
-}
-
-static bool f32_to_e4m3(const void *from, void *to, size_t count)
-{
-    return narrow(RT_F8_E4M3, 1, RT_E4M3_OVERFLOW, from, to, count);
-}
-
-static bool e5m2_to_f32(const void *from, void *to, size_t count)
-{
-    return widen(RT_F8_E5M2, 1, from, to, count);
-}
-
-static bool f32_to_e5m2(const void *from, void *to, size_t count)
-{
-    return narrow(RT_F8_E5M2, 1, RT_E5M2_OVERFLOW, from, to, count);
-}
-
-static bool f64_to_f32(const void *source, void *target, size_t count)
-{
-    const char *from = source;
-    char *to = target;
     __m256d overflowed = _mm256_setzero_pd();
     for (; count >= 4; count -= 4, from += 32, to += 16) {
         __m256d values = _mm256_castsi256_pd(load(from));
@@ -241,16 +199,50 @@ static bool f64_to_f32(const void *source, void *target, size_t count)
         store_lane(to, _mm_castps_si128(_mm256_cvtpd_ps(values)));
     }
     bool any = _mm256_movemask_pd(overflowed);
-    return rt_isa_scalar.to_f32[RT_F64](from, to, count) || any;
+    return rt_isa_scalar.to_f32(RT_F64, from, to, count) || any;
 }
 
-static bool f32_to_f64(const void *source, void *target, size_t count)
+static bool f32_to_f64(const char *from, char *to, size_t count)
 {
-    const char *from = source;
-    char *to = target;
     for (; count >= 4; count -= 4, from += 16, to += 32)
         store(to, _mm256_castpd_si256(_mm256_cvtps_pd(_mm_castsi128_ps(load_lane(from)))));
-    return rt_isa_scalar.from_f32[RT_F64](from, to, count);
+    return rt_isa_scalar.from_f32(RT_F64, from, to, count);
+}
+
+static bool to_f32(rt_dtype dtype, const void *from, void *to, size_t count)
+{
+    switch (dtype) {
+    case RT_F64:
+        return f64_to_f32(from, to, count);
+    case RT_F16:
+        return widen(RT_F16, 2, from, to, count);
+    case RT_BF16:
+        return widen(RT_BF16, 2, from, to, count);
+    case RT_F8_E4M3:
+        return widen(RT_F8_E4M3, 1, from, to, count);
+    case RT_F8_E5M2:
+        return widen(RT_F8_E5M2, 1, from, to, count);
+    default:
+        return rt_isa_scalar.to_f32(dtype, from, to, count);
+    }
+}
+
+static bool from_f32(rt_dtype dtype, const void *from, void *to, size_t count)
+{
+    switch (dtype) {
+    case RT_F64:
+        return f32_to_f64(from, to, count);
+    case RT_F16:
+        return narrow(RT_F16, 2, RT_F16_OVERFLOW, from, to, count);
+    case RT_BF16:
+        return narrow(RT_BF16, 2, RT_BF16_OVERFLOW, from, to, count);
+    case RT_F8_E4M3:
+        return narrow(RT_F8_E4M3, 1, RT_E4M3_OVERFLOW, from, to, count);
+    case RT_F8_E5M2:
+        return narrow(RT_F8_E5M2, 1, RT_E5M2_OVERFLOW, from, to, count);
+    default:
+        return rt_isa_scalar.from_f32(dtype, from, to, count);
+    }
 }
 
 /* Interleaves the elements of `a` and `b`, in each lane. */
@@ -354,22 +346,8 @@ static int64_t gather_even(int64_t size, int64_t count, const char *from, char *
 const rt_isa rt_isa_avx2 = {
     .name = "avx2",
     .is_usable = rt_cpu_has_avx2,
-    .to_f32 =
-        {
-            [RT_F64] = f64_to_f32,
-            [RT_F16] = f16_to_f32,
-            [RT_BF16] = bf16_to_f32,
-            [RT_F8_E4M3] = e4m3_to_f32,
-            [RT_F8_E5M2] = e5m2_to_f32,
-        },
-    .from_f32 =
-        {
-            [RT_F64] = f32_to_f64,
-            [RT_F16] = f32_to_f16,
-            [RT_BF16] = f32_to_bf16,
-            [RT_F8_E4M3] = f32_to_e4m3,
-            [RT_F8_E5M2] = f32_to_e5m2,
-        },
+    .to_f32 = to_f32,
+    .from_f32 = from_f32,
     .transpose = transpose,
     .gather_even = gather_even,
 };

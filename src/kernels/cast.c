@@ -11,19 +11,18 @@ enum {
 static bool cast_through_f32(const rt_isa *isa, rt_dtype from_dtype, const char *from,
                              rt_dtype to_dtype, char *to, size_t count)
 {
-    rt_cast_fn first = rt_isa_to_f32(isa, from_dtype), second = rt_isa_from_f32(isa, to_dtype);
     if (to_dtype == RT_F32)
-        return first(from, to, count);
+        return isa->to_f32(from_dtype, from, to, count);
     if (from_dtype == RT_F32)
-        return second(from, to, count);
+        return isa->from_f32(to_dtype, from, to, count);
 
     size_t from_size = rt_dtype_size(from_dtype), to_size = rt_dtype_size(to_dtype);
     _Alignas(RT_LINE_BYTES) float block[F32_BLOCK];
     bool overflowed = false;
     for (size_t done = 0; done < count; done += F32_BLOCK) {
         size_t length = RT_MIN(count - done, F32_BLOCK);
-        overflowed |= first(from + done * from_size, block, length);
-        overflowed |= second(block, to + done * to_size, length);
+        overflowed |= isa->to_f32(from_dtype, from + done * from_size, block, length);
+        overflowed |= isa->from_f32(to_dtype, block, to + done * to_size, length);
     }
     return overflowed;
 }

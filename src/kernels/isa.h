@@ -9,16 +9,16 @@ enum {
     RT_LANE_BYTES = 16  /* The width within which every instruction set can shuffle. */
 };
 
-/* Where an entry is NULL, the scalar cast or a plain copying loop serves. */
 typedef struct rt_isa {
     const char *name;
     bool (*is_usable)(void); /* NULL if it always is. */
 
-    /* By the other floating-point type. They need the mode of rt_float_mode_enter(). */
-    rt_cast_fn to_f32[RT_DTYPE_END];
-    rt_cast_fn from_f32[RT_DTYPE_END];
+    /* As rt_cast(), with any floating-point type on the other side. They need the mode of
+     * rt_float_mode_enter(). */
+    bool (*to_f32)(rt_dtype dtype, const void *from, void *to, size_t count);
+    bool (*from_f32)(rt_dtype dtype, const void *from, void *to, size_t count);
 
-    /* These two take elements whose `size` is 1, 2, 4 or 8. */
+    /* These two take elements whose `size` is 1, 2, 4 or 8. If NULL, a plain loop serves. */
 
     /* Turns `rows` rows of RT_LINE_BYTES into columns. `rows` elements fill whole lanes. */
     void (*transpose)(int64_t size, int64_t rows, const char *from, int64_t from_stride, char *to,
@@ -38,16 +38,6 @@ extern const rt_isa *const rt_isas[];
 
 /* The first usable row, unless RETENSOR_ISA names another usable one. Chosen once. */
 const rt_isa *rt_isa_chosen(void);
-
-static inline rt_cast_fn rt_isa_to_f32(const rt_isa *isa, rt_dtype from)
-{
-    return isa->to_f32[from] ? isa->to_f32[from] : rt_isa_scalar.to_f32[from];
-}
-
-static inline rt_cast_fn rt_isa_from_f32(const rt_isa *isa, rt_dtype to)
-{
-    return isa->from_f32[to] ? isa->from_f32[to] : rt_isa_scalar.from_f32[to];
-}
 
 /* For the AVX2 row, from a file that any x86-64 processor can run. */
 bool rt_cpu_has_avx2(void);

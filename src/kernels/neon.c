@@ -95,7 +95,7 @@ RT_SPECIALISED bool narrow(rt_dtype dtype, size_t size, uint32_t overflow, const
         else
             vst1_u8((uint8_t *)to, vmovn_u16(codes));
     }
-    return rt_isa_scalar.from_f32[dtype](from, to, count) || vmaxvq_u32(largest) >= overflow;
+    return rt_isa_scalar.from_f32(dtype, from, to, count) || vmaxvq_u32(largest) >= overflow;
 }
 
 /* Moves e4m3's fields into an f16, which then holds 1/256 of the value. */
@@ -130,47 +130,7 @@ RT_SPECIALISED bool widen(rt_dtype dtype, size_t size, const char *from, char *t
         store(to, widen_halves(dtype, vget_low_u16(halves)));
         store(to + 16, widen_halves(dtype, vget_high_u16(halves)));
     }
-    return rt_isa_scalar.to_f32[dtype](from, to, count);
-}
-
-static bool f16_to_f32(const void *from, void *to, size_t count)
-{
-    return widen(RT_F16, 2, from, to, count);
-}
-
-static bool f32_to_f16(const void *from, void *to, size_t count)
-{
-    return narrow(RT_F16, 2, RT_F16_OVERFLOW, from, to, count);
-}
-
-static bool bf16_to_f32(const void *from, void *to, size_t count)
-{
-    return widen(RT_BF16, 2, from, to, count);
-}
-
-static bool f32_to_bf16(const void *from, void *to, size_t count)
-{
-    return narrow(RT_BF16, 2, RT_BF16_OVERFLOW, from, to, count);
-}
-
-static bool e4m3_to_f32(const void *from, void *to, size_t count)
-{
-    return widen(RT_F8_E4M3, 1, from, to, count);
-}
-
-static bool f32_to_e4m3(const void *from, void *to, size_t count)
-{
-    return narrow(RT_F8_E4M3, 1, RT_E4M3_OVERFLOW, from, to, count);
-}
-
-static bool e5m2_to_f32(const void *from, void *to, size_t count)
-{
-    return widen(RT_F8_E5M2, 1, from, to, count);
-}
-
-static bool f32_to_e5m2(const void *from, void *to, size_t count)
-{
-    return narrow(RT_F8_E5M2, 1, RT_E5M2_OVERFLOW, from, to, count);
+    return rt_isa_scalar.to_f32(dtype, from, to, count);
 }
 
 static inline uint64x2_t overflows_f32(float64x2_t values)
@@ -179,10 +139,8 @@ static inline uint64x2_t overflows_f32(float64x2_t values)
                      vcaleq_f64(values, vdupq_n_f64(DBL_MAX)));
 }
 
-static bool f64_to_f32(const void *source, void *target, size_t count)
+static bool f64_to_f32(const char *from, char *to, size_t count)
 {
-    const char *from = source;
-    char *to = target;
     uint64x2_t overflowed = vdupq_n_u64(0);
     for (; count >= 4; count -= 4, from += 32, to += 16) {
         float64x2_t low = vreinterpretq_f64_u8(load(from));
@@ -190,20 +148,54 @@ static bool f64_to_f32(const void *source, void *target, size_t count)
         overflowed = vorrq_u64(overflowed, vorrq_u64(overflows_f32(low), overflows_f32(high)));
         store(to, vreinterpretq_u8_f32(vcvt_high_f32_f64(vcvt_f32_f64(low), high)));
     }
-    return rt_isa_scalar.to_f32[RT_F64](from, to, count) ||
+    return rt_isa_scalar.to_f32(RT_F64, from, to, count) ||
            vmaxvq_u32(vreinterpretq_u32_u64(overflowed)) != 0;
 }
 
-static bool f32_to_f64(const void *source, void *target, size_t count)
+static bool f32_to_f64(const char *from, char *to, size_t count)
 {
-    const char *from = source;
-    char *to = target;
     for (; count >= 4; count -= 4, from += 16, to += 32) {
         float32x4_t values = vreinterpretq_f32_u8(load(from));
         store(to, vreinterpretq_u8_f64(vcvt_f64_f32(vget_low_f32(values))));
         store(to + 16, vreinterpretq_u8_f64(vcvt_high_f64_f32(values)));
     }
-    return rt_isa_scalar.from_f32[RT_F64](from, to, count);
+    return rt_isa_scalar.from_f32(RT_F64, from, to, count);
+}
+
+static bool to_f32(rt_dtype dtype, const void *from, void *to, size_t count)
+{
+    switch (dtype) {
+    case RT_F64:
+        return f64_to_f32(from, to, count);
+    case RT_F16:
+        return widen(RT_F16, 2, from, to, count);
+    case RT_BF16:
+        return widen(RT_BF16, 2, from, to, count);
+    case RT_F8_E4M3:
+        return widen(RT_F8_E4M3, 1, from, to, count);
+    case RT_F8_E5M2:
+        return widen(RT_F8_E5M2, 1, from, to, count);
+    default:
+        return rt_isa_scalar.to_f32(dtype, from, to, count);
+    }
+}
+
+static bool from_f32(rt_dtype dtype, const void *from, void *to, size_t count)
+{
+    switch (dtype) {
+    case RT_F64:
+        return f32_to_f64(from, to, count);
+    case RT_F16:
+        return narrow(RT_F16, 2, RT_F16_OVERFLOW, from, to, count);
+    case RT_BF16:
+        return narrow(RT_BF16, 2, RT_BF16_OVERFLOW, from, to, count);
+    case RT_F8_E4M3:
+        return narrow(RT_F8_E4M3, 1, RT_E4M3_OVERFLOW, from, to, count);
+    case RT_F8_E5M2:
+        return narrow(RT_F8_E5M2, 1, RT_E5M2_OVERFLOW, from, to, count);
+    default:
+        return rt_isa_scalar.from_f32(dtype, from, to, count);
+    }
 }
 
 /* Interleaves the elements of `a` and `b`. */
@@ -300,22 +292,8 @@ static int64_t gather_even(int64_t size, int64_t count, const char *from, char *
 
 const rt_isa rt_isa_neon = {
     .name = "neon",
-    .to_f32 =
-        {
-            [RT_F64] = f64_to_f32,
-            [RT_F16] = f16_to_f32,
-            [RT_BF16] = bf16_to_f32,
-            [RT_F8_E4M3] = e4m3_to_f32,
-            [RT_F8_E5M2] = e5m2_to_f32,
-        },
-    .from_f32 =
-        {
-            [RT_F64] = f32_to_f64,
-            [RT_F16] = f32_to_f16,
-            [RT_BF16] = f32_to_bf16,
-            [RT_F8_E4M3] = f32_to_e4m3,
-            [RT_F8_E5M2] = f32_to_e5m2,
-        },
+    .to_f32 = to_f32,
+    .from_f32 = from_f32,
     .transpose = transpose,
     .gather_even = gather_even,
 };

@@ -6,6 +6,7 @@
 #include "kernels/bits.h"
 #include "kernels/isa.h"
 
+#include <assert.h>
 #include <math.h>
 
 /* A binary format with subnormals. Its codes are given without the sign. */
@@ -91,56 +92,6 @@ RT_SPECIALISED bool narrow(format f, const void *from, void *to, size_t count)
     return overflowed;
 }
 
-static bool f16_to_f32(const void *from, void *to, size_t count)
-{
-    return widen(f16, from, to, count);
-}
-
-static bool f32_to_f16(const void *from, void *to, size_t count)
-{
-    return narrow(f16, from, to, count);
-}
-
-static bool e5m2_to_f32(const void *from, void *to, size_t count)
-{
-    return widen(e5m2, from, to, count);
-}
-
-static bool f32_to_e5m2(const void *from, void *to, size_t count)
-{
-    return narrow(e5m2, from, to, count);
-}
-
-static bool e4m3_to_f32(const void *from, void *to, size_t count)
-{
-    return widen(e4m3, from, to, count);
-}
-
-static bool f32_to_e4m3(const void *from, void *to, size_t count)
-{
-    return narrow(e4m3, from, to, count);
-}
-
-static bool e5m2fnuz_to_f32(const void *from, void *to, size_t count)
-{
-    return widen(e5m2fnuz, from, to, count);
-}
-
-static bool f32_to_e5m2fnuz(const void *from, void *to, size_t count)
-{
-    return narrow(e5m2fnuz, from, to, count);
-}
-
-static bool e4m3fnuz_to_f32(const void *from, void *to, size_t count)
-{
-    return widen(e4m3fnuz, from, to, count);
-}
-
-static bool f32_to_e4m3fnuz(const void *from, void *to, size_t count)
-{
-    return narrow(e4m3fnuz, from, to, count);
-}
-
 static bool bf16_to_f32(const void *from, void *to, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -215,36 +166,56 @@ static bool f32_to_f64(const void *from, void *to, size_t count)
     return false;
 }
 
-static bool f32_to_f32(const void *from, void *to, size_t count)
+static bool to_f32(rt_dtype dtype, const void *from, void *to, size_t count)
 {
-    memcpy(to, from, count * sizeof(float));
-    return false;
+    switch (dtype) {
+    case RT_F64:
+        return f64_to_f32(from, to, count);
+    case RT_BF16:
+        return bf16_to_f32(from, to, count);
+    case RT_F8_E8M0:
+        return e8m0_to_f32(from, to, count);
+    case RT_F16:
+        return widen(f16, from, to, count);
+    case RT_F8_E4M3:
+        return widen(e4m3, from, to, count);
+    case RT_F8_E5M2:
+        return widen(e5m2, from, to, count);
+    case RT_F8_E4M3FNUZ:
+        return widen(e4m3fnuz, from, to, count);
+    case RT_F8_E5M2FNUZ:
+        return widen(e5m2fnuz, from, to, count);
+    default:
+        assert(dtype == RT_F32);
+        memcpy(to, from, count * sizeof(float));
+        return false;
+    }
 }
 
-const rt_isa rt_isa_scalar = {
-    .name = "scalar",
-    .to_f32 =
-        {
-            [RT_F64] = f64_to_f32,
-            [RT_F32] = f32_to_f32,
-            [RT_F16] = f16_to_f32,
-            [RT_BF16] = bf16_to_f32,
-            [RT_F8_E4M3] = e4m3_to_f32,
-            [RT_F8_E5M2] = e5m2_to_f32,
-            [RT_F8_E4M3FNUZ] = e4m3fnuz_to_f32,
-            [RT_F8_E5M2FNUZ] = e5m2fnuz_to_f32,
-            [RT_F8_E8M0] = e8m0_to_f32,
-        },
-    .from_f32 =
-        {
-            [RT_F64] = f32_to_f64,
-            [RT_F32] = f32_to_f32,
-            [RT_F16] = f32_to_f16,
-            [RT_BF16] = f32_to_bf16,
-            [RT_F8_E4M3] = f32_to_e4m3,
-            [RT_F8_E5M2] = f32_to_e5m2,
-            [RT_F8_E4M3FNUZ] = f32_to_e4m3fnuz,
-            [RT_F8_E5M2FNUZ] = f32_to_e5m2fnuz,
-            [RT_F8_E8M0] = f32_to_e8m0,
-        },
-};
+static bool from_f32(rt_dtype dtype, const void *from, void *to, size_t count)
+{
+    switch (dtype) {
+    case RT_F64:
+        return f32_to_f64(from, to, count);
+    case RT_BF16:
+        return f32_to_bf16(from, to, count);
+    case RT_F8_E8M0:
+        return f32_to_e8m0(from, to, count);
+    case RT_F16:
+        return narrow(f16, from, to, count);
+    case RT_F8_E4M3:
+        return narrow(e4m3, from, to, count);
+    case RT_F8_E5M2:
+        return narrow(e5m2, from, to, count);
+    case RT_F8_E4M3FNUZ:
+        return narrow(e4m3fnuz, from, to, count);
+    case RT_F8_E5M2FNUZ:
+        return narrow(e5m2fnuz, from, to, count);
+    default:
+        assert(dtype == RT_F32);
+        memcpy(to, from, count * sizeof(float));
+        return false;
+    }
+}
+
+const rt_isa rt_isa_scalar = {.name = "scalar", .to_f32 = to_f32, .from_f32 = from_f32};

@@ -44,15 +44,15 @@ static void load_floats(const rt_isa *isa, rt_dtype dtype, const void *from, rt_
         return;
     }
     float singles[RT_VALUES_MAX];
-    rt_isa_to_f32(isa, dtype)(from, singles, out->count);
-    rt_isa_from_f32(isa, RT_F64)(singles, out->real, out->count);
+    isa->to_f32(dtype, from, singles, out->count);
+    isa->from_f32(RT_F64, singles, out->real, out->count);
 }
 
 static void load_complex(const rt_isa *isa, rt_dtype dtype, const void *from, rt_values *out)
 {
     double parts[RT_VALUES_MAX][2];
     if (dtype == RT_C64)
-        rt_isa_from_f32(isa, RT_F64)(from, parts, 2 * out->count);
+        isa->from_f32(RT_F64, from, parts, 2 * out->count);
     else
         memcpy(parts, from, out->count * sizeof *parts);
     for (size_t i = 0; i < out->count; i++) {
@@ -146,7 +146,7 @@ static bool store_booleans(const rt_values *values, void *to)
 static bool round_to_f32(const rt_isa *isa, const rt_values *values, float *singles)
 {
     if (!rt_values_are_integers(values))
-        return rt_isa_to_f32(isa, RT_F64)(values->real, singles, values->count);
+        return isa->to_f32(RT_F64, values->real, singles, values->count);
     for (size_t i = 0; i < values->count; i++) {
         uint64_t bits = values->integer[i];
         singles[i] = values->kind == RT_KIND_SIGNED ? (float)(int64_t)bits : (float)bits;
@@ -162,7 +162,7 @@ static bool store_floats(const rt_isa *isa, const rt_values *values, rt_dtype dt
     }
     float singles[RT_VALUES_MAX];
     bool overflowed = round_to_f32(isa, values, singles);
-    return rt_isa_from_f32(isa, dtype)(singles, to, values->count) || overflowed;
+    return isa->from_f32(dtype, singles, to, values->count) || overflowed;
 }
 
 RT_SPECIALISED void interleave(size_t size, const void *real, const void *imaginary, size_t count,
@@ -182,7 +182,7 @@ static bool store_complex(const rt_isa *isa, const rt_values *values, rt_dtype d
     }
     float real[RT_VALUES_MAX], imaginary[RT_VALUES_MAX];
     bool overflowed = round_to_f32(isa, values, real);
-    overflowed |= rt_isa_to_f32(isa, RT_F64)(values->imaginary, imaginary, values->count);
+    overflowed |= isa->to_f32(RT_F64, values->imaginary, imaginary, values->count);
     interleave(sizeof(float), real, imaginary, values->count, to);
     return overflowed;
 }
