@@ -46,3 +46,8 @@ uint32_t rt_crc32_shift(uint32_t crc, uint64_t following)
         crc = multiply(powers[k][following & 0xff], crc);
     return crc;
 }
+
+uint32_t rt_crc32_of_zeros(uint64_t size)
+{
+    return ~rt_crc32_shift(0xffffffffu, size);
+}

@@ -12,4 +12,6 @@ uint32_t rt_crc32(uint32_t crc, const void *bytes, size_t size);
  * The CRC of the whole is the XOR of the contributions of its parts. */
 uint32_t rt_crc32_shift(uint32_t crc, uint64_t following);
 
+uint32_t rt_crc32_of_zeros(uint64_t size);
+
 #endif

@@ -1,0 +1,111 @@
+/* Catalogs: everything that a checkpoint holds, in order, with none of its tensor data. */
+#ifndef RT_CATALOG_CATALOG_H
+#define RT_CATALOG_CATALOG_H
+
+#include "base/map.h"
+#include "base/text.h"
+#include "catalog/entry.h"
+
+typedef enum rt_value_kind {
+    RT_VALUE_NONE,
+    RT_VALUE_BOOL,    /* In `integer`. */
+    RT_VALUE_INTEGER, /* In `integer`. */
+    RT_VALUE_REAL,    /* In `real`. */
+    RT_VALUE_TEXT,    /* UTF-8 in `bytes`. */
+    RT_VALUE_PICKLE   /* Any other Python object, in `bytes` as the opcodes that push it. */
+} rt_value_kind;
+
+/* Something that is not a tensor, such as a step count. */
+typedef struct rt_value {
+    rt_label label;
+    size_t position; /* How many entries come before it. */
+    rt_value_kind kind;
+    int64_t integer;
+    double real;
+    const char *bytes;
+    size_t size;
+} rt_value;
+
+typedef struct rt_metadatum {
+    const char *key, *value;
+} rt_metadatum;
+
+/* A file that travels with a model, such as its config. */
+typedef struct rt_companion {
+    const char *name;
+    rt_storage *content;
+} rt_companion;
+
+/* What is known of a checkpoint as a whole. A derived catalog starts with a copy, and changes a
+ * list by replacing it. */
+typedef struct rt_origin {
+    const char *path;
+    const char *format;
+    rt_open_opts opts; /* Its layout is valid only while the checkpoint is being opened. */
+    rt_fileset *files;
+    int rank_count;
+    const char *mesh;
+    const char *stem;    /* Of a hub folder's weight files, where loaders need it kept. */
+    const char *partial; /* Why the tensors are not a whole model, if they are not. */
+    const rt_metadatum *metadata;
+    size_t metadata_count;
+    const rt_companion *companions;
+    size_t companion_count;
+} rt_origin;
+
+typedef struct rt_catalog rt_catalog;
+struct rt_catalog {
+    rt_origin origin;
+    RT_LIST(rt_entry *) entries;
+    RT_LIST(rt_value) values;
+    rt_notes notes;
+    rt_arena arena;
+    const rt_catalog *parent; /* What a derived catalog borrows from. */
+    rt_catalog *keeper;       /* Whose arena holds the storage: itself, unless it is a draft. */
+    rt_map by_name;
+    struct rt_cleanup *cleanups;
+};
+
+/* `path` names the checkpoint in messages. `opts` may be NULL. */
+rt_status rt_catalog_new(const char *path, const rt_open_opts *opts, rt_catalog **out,
+                         rt_error *err);
+/* An empty catalog for the result of a rule. It borrows from `parent`, which must outlive it. */
+rt_status rt_catalog_derive(const rt_catalog *parent, rt_catalog **out, rt_error *err);
+/* An empty catalog for reading the one file `path` of `keeper`. Files, storage and cleanups go to
+ * the keeper, so that pieces which are copied there outlive the draft. */
+rt_status rt_catalog_draft(rt_catalog *keeper, const char *path, rt_catalog **out, rt_error *err);
+void rt_catalog_free(rt_catalog *catalog);
+
+/* Calls `release(object)` when the catalog's keeper is freed, or at once if this fails. */
+rt_status rt_catalog_defer(rt_catalog *catalog, void (*release)(void *object), void *object,
+                           rt_error *err);
+
+/* Storage for a range of a file, which lives as long as the catalog's keeper. */
+rt_status rt_catalog_file_range(rt_catalog *catalog, rt_file *file, uint64_t offset, uint64_t size,
+                                rt_storage **out, rt_error *err);
+
+rt_entry *rt_catalog_find(const rt_catalog *catalog, const char *name);
+
+/* Each of these copies the label, and refuses a name that is taken. */
+rt_status rt_catalog_add(rt_catalog *catalog, const rt_label *label, rt_dtype dtype, int ndim,
+                         const int64_t *shape, rt_entry **out, rt_error *err);
+/* The same tensor as `source`, from a catalog that outlives this one. `out` may be NULL. */
+rt_status rt_catalog_add_borrowed(rt_catalog *catalog, const rt_label *label,
+                                  const rt_entry *source, rt_entry **out, rt_error *err);
+/* The same tensor as `source`, from a draft. */
+rt_status rt_catalog_add_copy(rt_catalog *catalog, const rt_entry *source, rt_error *err);
+
+/* Copies the value, and sets its position to the end of the catalog. */
+rt_status rt_catalog_add_value(rt_catalog *catalog, const rt_value *value, rt_error *err);
+
+/* Takes over a draft's notes and values; and its format and metadata, if it is the first. */
+rt_status rt_catalog_adopt(rt_catalog *catalog, const rt_catalog *draft, rt_error *err);
+
+/* Replaces the metadata with a copy of these pairs. */
+rt_status rt_catalog_set_metadata(rt_catalog *catalog, const rt_metadatum *pairs, size_t count,
+                                  rt_error *err);
+
+/* Appends "; did you mean ...?" if some tensor's name is near `wanted`. */
+void rt_catalog_suggest(const rt_catalog *catalog, const char *wanted, rt_error *err);
+
+#endif

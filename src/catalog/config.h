@@ -1,0 +1,19 @@
+/* A model's config.json, which travels with its catalog. It is edited as text, so that everything
+ * else in it stays as it was, Python's NaN and Infinity included. */
+#ifndef RT_CATALOG_CONFIG_H
+#define RT_CATALOG_CONFIG_H
+
+#include "catalog/catalog.h"
+
+/* Appends a companion's content to `text` as UTF-8. `text->bytes` stays NULL if there is none. */
+rt_status rt_companion_read(const rt_catalog *catalog, const char *name, rt_text *text,
+                            rt_error *err);
+
+/* Adds or replaces a companion, with a copy of `text`. */
+rt_status rt_companion_set(rt_catalog *catalog, const char *name, const rt_text *text,
+                           rt_error *err);
+
+/* Changes each "dtype" and "torch_dtype" that names a floating-point type, at any depth. */
+rt_status rt_config_set_dtype(rt_catalog *catalog, rt_dtype dtype, rt_error *err);
+
+#endif

@@ -1,0 +1,92 @@
+/* Entries: logical tensors, and the pieces that say where their elements lie.
+ * Everything is allocated from the arena that is passed in, and arguments are copied. */
+#ifndef RT_CATALOG_ENTRY_H
+#define RT_CATALOG_ENTRY_H
+
+#include "tensor/view.h"
+
+typedef enum rt_key_kind {
+    RT_KEY_TEXT,    /* A dict's string key. */
+    RT_KEY_INTEGER, /* A dict's integer key, in decimal. */
+    RT_KEY_LIST,    /* A position in a list. */
+    RT_KEY_TUPLE
+} rt_key_kind;
+
+typedef struct rt_key {
+    rt_key_kind kind;
+    const char *text;
+} rt_key;
+
+typedef struct rt_label {
+    const char *name; /* The keys joined with dots. */
+    const rt_key *keys;
+    size_t key_count; /* 0 when the name is the only key, as in a flat state dict. */
+} rt_label;
+
+enum {
+    RT_NO_RANK = -1
+};
+
+/* A box of a tensor, never empty, and the view that holds it. */
+typedef struct rt_piece {
+    const int64_t *start;
+    const int64_t *extent;
+    rt_view view;
+    int rank;
+} rt_piece;
+
+/* Pieces with the same box are replicas. The planner refuses gaps and any other overlap. */
+typedef struct rt_entry {
+    rt_label label;
+    rt_dtype dtype;   /* Of the pieces. */
+    rt_dtype cast_to; /* What a cast rule asked for, or RT_DTYPE_NONE. */
+    int ndim;
+    const int64_t *shape;
+    rt_piece *pieces;
+    size_t piece_count, piece_capacity;
+    size_t tie; /* Entries that share a value other than 0 are one tensor under several names. */
+} rt_entry;
+
+static inline rt_dtype rt_entry_final_dtype(const rt_entry *entry)
+{
+    return entry->cast_to ? entry->cast_to : entry->dtype;
+}
+
+static inline uint64_t rt_entry_bytes(const rt_entry *entry)
+{
+    return rt_dtype_bytes(entry->dtype, (uint64_t)rt_volume(entry->ndim, entry->shape));
+}
+
+static inline uint64_t rt_piece_bytes(const rt_entry *entry, const rt_piece *piece)
+{
+    return rt_dtype_bytes(entry->dtype, (uint64_t)rt_volume(entry->ndim, piece->extent));
+}
+
+bool rt_entries_agree_in_shape(const rt_entry *a, const rt_entry *b);
+
+/* Starts a message with the entry's name, and the file of its first piece if it has one. */
+void rt_entry_blame(const rt_entry *entry, rt_error *err);
+
+rt_status rt_label_copy(rt_arena *arena, const rt_label *label, rt_label *out, rt_error *err);
+
+/* Makes an entry with no pieces. The label is borrowed. Messages name the tensor but no file. */
+rt_status rt_entry_new(rt_arena *arena, const rt_label *label, rt_dtype dtype, int ndim,
+                       const int64_t *shape, rt_entry **out, rt_error *err);
+
+/* Adds a piece, after checking it against the tensor and the storage; an empty one is dropped.
+ * NULL stands for a `start` of zeros, an `extent` of the whole shape, and row-major strides. */
+rt_status rt_entry_add_piece(rt_arena *arena, rt_entry *entry, const int64_t *start,
+                             const int64_t *extent, const rt_view *view, int rank, rt_error *err);
+
+/* Places the box (`start`, `extent`) of `source` at `at` in `entry`, which has the same dtype and
+ * number of dimensions. NULL means as above. With RT_NO_RANK, pieces keep their own ranks. */
+rt_status rt_entry_add_part(rt_arena *arena, rt_entry *entry, const int64_t *at,
+                            const rt_entry *source, const int64_t *start, const int64_t *extent,
+                            int rank, rt_error *err);
+
+/* Adds the `count` elements from `first` on, in row-major order, which the one-dimensional `view`
+ * holds. That takes at most 2 * ndim - 1 pieces. */
+rt_status rt_entry_add_range(rt_arena *arena, rt_entry *entry, int64_t first, int64_t count,
+                             const rt_view *view, int rank, rt_error *err);
+
+#endif

@@ -1,0 +1,37 @@
+/* Rules: catalog in, catalog out. They rewrite names and pieces, and touch no tensor data.
+ * `out` is an empty catalog derived from `in`. Lists end with NULL, or are NULL. A pattern that
+ * matches nothing is an error, since it is nearly always a mistake. */
+#ifndef RT_CATALOG_RULES_H
+#define RT_CATALOG_RULES_H
+
+#include "catalog/catalog.h"
+
+/* Keeps what lies under `prefix`, and strips it. */
+rt_status rt_rule_select(const rt_catalog *in, const char *prefix, rt_catalog *out, rt_error *err);
+
+/* Keeps what matches some `include`, if there is one, and no `exclude`. */
+rt_status rt_rule_filter(const rt_catalog *in, const char *const *include,
+                         const char *const *exclude, rt_catalog *out, rt_error *err);
+
+/* Replaces each match in each name. `rule` is "REGEX=>TEXT", both in Python's syntax. */
+rt_status rt_rule_rename(const rt_catalog *in, const char *rule, rt_catalog *out, rt_error *err);
+
+/* Asks for floating-point tensors as `dtype`, except those that match `keep`. The config follows.
+ */
+rt_status rt_rule_cast(const rt_catalog *in, rt_dtype dtype, const char *const *keep,
+                       rt_catalog *out, rt_error *err);
+
+/* For writing rules. */
+
+/* Changes a label, which is copied afterwards; a NULL name drops the tensor or the value. */
+typedef rt_status (*rt_relabel_fn)(void *context, rt_label *label, rt_error *err);
+
+/* Copies entries and values in order, through `relabel` unless that is NULL. */
+rt_status rt_rule_relabel(const rt_catalog *in, rt_relabel_fn relabel, void *context,
+                          rt_catalog *out, rt_error *err);
+
+/* Fails unless each glob matches some name. `option` is what the message calls them. */
+rt_status rt_rule_check_globs(const rt_catalog *in, const char *option, const char *const *globs,
+                              rt_error *err);
+
+#endif
