@@ -1,0 +1,148 @@
+/* The proof that a tensor's pieces cover it: distinct boxes lie within the tensor, so if no two of
+ * them overlap and their volumes add up to its own, each element lies in exactly one. */
+#include "engine/internal.h"
+
+#include "base/text.h"
+
+#include <inttypes.h>
+
+static int compare_boxes(int ndim, const rt_piece *a, const rt_piece *b)
+{
+    for (int d = 0; d < ndim; d++) {
+        if (a->start[d] != b->start[d])
+            return RT_ORDER(a->start[d], b->start[d]);
+        if (a->extent[d] != b->extent[d])
+            return RT_ORDER(a->extent[d], b->extent[d]);
+    }
+    return 0;
+}
+
+static int by_box_then_rank(const void *left, const void *right, void *ndim)
+{
+    const rt_piece *a = *(const rt_piece *const *)left, *b = *(const rt_piece *const *)right;
+    int order = compare_boxes(*(int *)ndim, a, b);
+    if (order)
+        return order;
+    return a->rank != b->rank ? RT_ORDER(a->rank, b->rank) : RT_ORDER(a, b);
+}
+
+rt_status rt_operand_new(rt_arena *arena, const rt_entry *entry, rt_operand *out, rt_error *err)
+{
+    const rt_piece **pieces = rt_arena_alloc(arena, entry->piece_count, sizeof *pieces, err);
+    if (!pieces)
+        return RT_ERR_NOMEM;
+    for (size_t i = 0; i < entry->piece_count; i++)
+        pieces[i] = &entry->pieces[i];
+    int ndim = entry->ndim;
+    qsort_r((void *)pieces, entry->piece_count, sizeof *pieces, by_box_then_rank, &ndim);
+    *out = (rt_operand){entry, pieces, entry->piece_count};
+    return RT_OK;
+}
+
+bool rt_operand_is_replica(const rt_operand *operand, size_t index)
+{
+    return index && compare_boxes(operand->entry->ndim, operand->pieces[index - 1],
+                                  operand->pieces[index]) == 0;
+}
+
+static int64_t end_along(const rt_piece *piece, int dim)
+{
+    return piece->start[dim] + piece->extent[dim];
+}
+
+static rt_status compare_pairs(const rt_operand *operand, size_t first, size_t end, int dim,
+                               rt_error *err)
+{
+    int ndim = operand->entry->ndim;
+    for (size_t i = first; i < end; i++) {
+        const rt_piece *a = operand->pieces[i];
+        if (rt_operand_is_replica(operand, i))
+            continue;
+        for (size_t j = i + 1; j < end && operand->pieces[j]->start[dim] < end_along(a, dim); j++) {
+            const rt_piece *b = operand->pieces[j];
+            rt_box shared;
+            if (compare_boxes(ndim, a, b) != 0 &&
+                rt_intersect(ndim, a->start, a->extent, b->start, b->extent, &shared))
+                return rt_fail(
+                    err, RT_ERR_FORMAT, "%s: tensor '%s': its part overlaps one in %s at index %s",
+                    rt_storage_name(b->view.storage), operand->entry->label.name,
+                    rt_storage_name(a->view.storage), rt_show_dims(ndim, shared.start).text);
+        }
+    }
+    return RT_OK;
+}
+
+/* The pieces from `first` to `end` agree in every dimension before `dim`. They fall into groups
+ * that are apart along `dim`. On a grid each group agrees along `dim` as well, which keeps this
+ * linear. */
+static rt_status find_overlap(const rt_operand *operand, size_t first, size_t end, int dim,
+                              rt_error *err)
+{
+    while (dim < operand->entry->ndim && first + 1 < end) {
+        const rt_piece *leader = operand->pieces[first];
+        int64_t reach = end_along(leader, dim);
+        bool agree = true;
+        size_t next = first + 1;
+        for (; next < end && operand->pieces[next]->start[dim] < reach; next++) {
+            const rt_piece *piece = operand->pieces[next];
+            agree &= piece->start[dim] == leader->start[dim] && end_along(piece, dim) == reach;
+            reach = RT_MAX(reach, end_along(piece, dim));
+        }
+        RT_TRY(agree ? find_overlap(operand, first, next, dim + 1, err)
+                     : compare_pairs(operand, first, next, dim, err));
+        first = next;
+    }
+    return RT_OK;
+}
+
+/* How many elements of the box the pieces hold, given that they do not overlap. */
+static int64_t held_within(const rt_operand *operand, const rt_box *box)
+{
+    int ndim = operand->entry->ndim;
+    int64_t held = 0;
+    for (size_t i = 0; i < operand->count; i++) {
+        const rt_piece *piece = operand->pieces[i];
+        rt_box part;
+        if (!rt_operand_is_replica(operand, i) &&
+            rt_intersect(ndim, piece->start, piece->extent, box->start, box->extent, &part))
+            held += rt_volume(ndim, part.extent);
+    }
+    return held;
+}
+
+/* Halves a box that has a gap until it is the gap's first element. */
+static void narrow_to_gap(const rt_operand *operand, rt_box *box)
+{
+    int ndim = operand->entry->ndim;
+    for (int d = 0; d < ndim; d++) {
+        while (box->extent[d] > 1) {
+            int64_t whole = box->extent[d];
+            box->extent[d] = whole / 2;
+            if (held_within(operand, box) == rt_volume(ndim, box->extent)) {
+                box->start[d] += whole / 2;
+                box->extent[d] = whole - whole / 2;
+            }
+        }
+    }
+}
+
+rt_status rt_operand_prove_cover(const rt_operand *operand, rt_error *err)
+{
+    const rt_entry *entry = operand->entry;
+    RT_TRY(find_overlap(operand, 0, operand->count, 0, err));
+
+    rt_box box = {0};
+    for (int d = 0; d < entry->ndim; d++)
+        box.extent[d] = entry->shape[d];
+    int64_t volume = rt_volume(entry->ndim, entry->shape), held = held_within(operand, &box);
+    if (held == volume)
+        return RT_OK;
+    narrow_to_gap(operand, &box);
+    rt_error_set(err, RT_ERR_FORMAT,
+                 "has a gap: %" PRId64 " of the %" PRId64
+                 " elements of shape %s are in no file, the first at index %s; is a rank missing?",
+                 volume - held, volume, rt_show_dims(entry->ndim, entry->shape).text,
+                 rt_show_dims(entry->ndim, box.start).text);
+    rt_entry_blame(entry, err);
+    return RT_ERR_FORMAT;
+}

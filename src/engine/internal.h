@@ -1,0 +1,111 @@
+/* What the planner hands to the executor. */
+#ifndef RT_ENGINE_INTERNAL_H
+#define RT_ENGINE_INTERNAL_H
+
+#include "base/numbers.h"
+#include "engine/ledger.h"
+#include "engine/plan.h"
+#include "kernels/kernels.h"
+
+/* A task of this size costs far more than handing it out, and still fits a core's cache. */
+#define RT_TASK_BYTES (256 * RT_KIB)
+
+/* An entry's pieces, sorted by box, so that replicas follow the lowest rank's copy. */
+typedef struct rt_operand {
+    const rt_entry *entry;
+    const rt_piece **pieces;
+    size_t count;
+} rt_operand;
+
+/* A box of one tensor, moved one band at a time. */
+typedef struct rt_transfer {
+    rt_operand from;
+    rt_operand to; /* The destination; or for a visit, the second tensor if there is one. */
+    rt_cast_fn cast;
+    bool is_visit;
+    rt_band_visitor visit;
+    void *context;
+    const int64_t *start, *extent;
+    const int64_t *band;  /* The extent of each band, except at the far edges. */
+    size_t second_buffer; /* Where it starts in a worker's memory. */
+    uint64_t tasks_end;   /* Bands are numbered through all transfers, and ours end here. */
+} rt_transfer;
+
+/* Adjacent elements of host memory need no band: they go straight to their place. */
+typedef struct rt_stretch {
+    const unsigned char *from;
+    unsigned char *to;
+    size_t count;                       /* Of elements if there is a cast; otherwise of bytes. */
+    const struct rt_stretch_cast *cast; /* Or NULL. */
+} rt_stretch;
+
+typedef struct rt_stretch_cast {
+    rt_cast_fn run;
+    rt_dtype from, to;
+    const char *name;
+} rt_stretch_cast;
+
+/* One thread's buffers. */
+typedef struct rt_workspace {
+    rt_ledgers *ledgers;
+    unsigned char *stage; /* For storage whose order differs from the band's. */
+    size_t stage_size;
+    unsigned char *bands;
+} rt_workspace;
+
+struct rt_plan {
+    rt_run_opts opts; /* With defaults filled in. */
+    size_t stage_size, band_limit;
+    rt_damage_fn on_damage;
+    void *damage_context;
+
+    RT_LIST(rt_stretch) stretches;
+    RT_LIST(size_t) batch_ends; /* Stretches are handed out in batches of about RT_TASK_BYTES. */
+    size_t open_batch_bytes;
+    RT_LIST(rt_transfer) transfers;
+    uint64_t band_count, total_bytes;
+    size_t band_memory; /* The most that any transfer needs. */
+    rt_ledgers ledgers;
+
+    rt_workspace *workspaces; /* NULL until the plan is finished. */
+    unsigned worker_count;
+    rt_plan_totals totals;
+    rt_arena arena;
+};
+
+/* coverage.c */
+
+/* Sorts an entry's pieces into an operand. */
+rt_status rt_operand_new(rt_arena *arena, const rt_entry *entry, rt_operand *out, rt_error *err);
+bool rt_operand_is_replica(const rt_operand *operand, size_t index);
+/* Fails unless the pieces hold each element exactly once, replicas aside. */
+rt_status rt_operand_prove_cover(const rt_operand *operand, rt_error *err);
+
+/* packed.c */
+
+/* Describes two entries of one packed dtype as bytes. `*b` may be NULL. */
+rt_status rt_entries_as_bytes(rt_arena *arena, const rt_entry **a, const rt_entry **b,
+                              rt_error *err);
+
+/* band_shape.c */
+
+/* Chooses a band of at most `limit` elements for a transfer. */
+void rt_band_shape(const rt_transfer *transfer, int64_t limit, int64_t *band);
+
+/* access.c: these move the box `part` between a piece and its place in the row-major `band`. */
+
+rt_status rt_piece_load(const rt_workspace *space, const rt_entry *entry, const rt_piece *piece,
+                        const rt_box *part, const rt_box *band, void *elements, rt_error *err);
+rt_status rt_piece_store(const rt_workspace *space, const rt_entry *entry, const rt_piece *piece,
+                         const rt_box *part, const rt_box *band, const void *elements,
+                         rt_error *err);
+
+/* band.c */
+
+/* Runs a transfer's band number `index`, and adds its source bytes to `*bytes`. */
+rt_status rt_band_run(const rt_plan *plan, const rt_workspace *space, const rt_transfer *transfer,
+                      uint64_t index, uint64_t *bytes, rt_error *err);
+rt_status rt_stretch_run(const rt_plan *plan, const rt_stretch *stretch, uint64_t *bytes,
+                         rt_error *err);
+
+#endif

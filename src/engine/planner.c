@@ -1,0 +1,344 @@
+/* The planner: checks what is asked for, and turns it into stretches and transfers. */
+#include "engine/internal.h"
+
+#include "base/pool.h"
+#include "base/text.h"
+
+#define DEFAULT_THREADS 8
+#define DEFAULT_MEMORY (40 * RT_MIB)
+#define LEAST_MEMORY_PER_THREAD (16 * RT_KIB)
+#define LARGEST_BAND_MEMORY (24 * RT_MIB)
+#define CACHE_LINE 64
+
+static const int64_t zeros[RT_MAX_DIMS];
+
+static rt_status settle_options(rt_plan *plan, const rt_run_opts *given, rt_error *err)
+{
+    rt_run_opts *opts = &plan->opts;
+    RT_TRY(rt_options_read(given, RT_RUN_ALLOW_OVERFLOW | RT_RUN_FIRST_REPLICA, opts, sizeof *opts,
+                           err));
+    if (!opts->threads) {
+        unsigned processors = rt_processor_count();
+        opts->threads = RT_MIN(processors, DEFAULT_THREADS);
+    }
+    opts->memory = opts->memory ? opts->memory : DEFAULT_MEMORY;
+    if (opts->memory < LEAST_MEMORY_PER_THREAD)
+        return rt_fail(err, RT_ERR_ARG, "--memory must be at least 16KiB");
+    opts->threads = RT_MIN(opts->threads, RT_MAX_WORKERS);
+    opts->threads = RT_MIN(opts->threads, opts->memory / LEAST_MEMORY_PER_THREAD);
+
+    size_t share = opts->memory / RT_MAX(opts->threads, 1);
+    plan->stage_size = RT_MIN(share / 4, RT_TASK_BYTES + 8 * RT_KIB) / CACHE_LINE * CACHE_LINE;
+    plan->band_limit = RT_MIN(share - plan->stage_size, LARGEST_BAND_MEMORY);
+    return RT_OK;
+}
+
+rt_status rt_plan_new(const rt_run_opts *opts, rt_plan **out, rt_error *err)
+{
+    rt_plan *plan = *out = rt_alloc(1, sizeof *plan, err);
+    if (!plan)
+        return RT_ERR_NOMEM;
+    rt_ledgers_init(&plan->ledgers);
+    rt_status status = settle_options(plan, opts, err);
+    if (status != RT_OK) {
+        rt_plan_free(plan);
+        *out = NULL;
+    }
+    return status;
+}
+
+void rt_plan_free(rt_plan *plan)
+{
+    if (!plan)
+        return;
+    for (unsigned i = 0; plan->workspaces && i < plan->worker_count; i++)
+        free(plan->workspaces[i].stage);
+    free(plan->stretches.items);
+    free(plan->batch_ends.items);
+    free(plan->transfers.items);
+    rt_ledgers_free(&plan->ledgers);
+    rt_arena_free(&plan->arena);
+    free(plan);
+}
+
+void rt_plan_on_damage(rt_plan *plan, rt_damage_fn report, void *context)
+{
+    plan->on_damage = report;
+    plan->damage_context = context;
+}
+
+const rt_plan_totals *rt_plan_describe(const rt_plan *plan)
+{
+    return &plan->totals;
+}
+
+static bool has_replicas(const rt_operand *operand)
+{
+    for (size_t i = 1; i < operand->count; i++) {
+        if (rt_operand_is_replica(operand, i))
+            return true;
+    }
+    return false;
+}
+
+static rt_status new_source(rt_plan *plan, const rt_entry *entry, rt_operand *out, rt_error *err)
+{
+    RT_TRY(rt_operand_new(&plan->arena, entry, out, err));
+    RT_TRY(rt_operand_prove_cover(out, err));
+    if (plan->opts.flags & RT_RUN_FIRST_REPLICA) {
+        size_t kept = 0;
+        for (size_t i = 0; i < out->count; i++) {
+            if (!rt_operand_is_replica(out, i))
+                out->pieces[kept++] = out->pieces[i];
+        }
+        out->count = kept;
+    }
+    return RT_OK;
+}
+
+/* Opens ledgers for the pieces that the transfer touches, and counts the bytes that it reads. */
+static rt_status account(rt_plan *plan, const rt_transfer *transfer, const rt_operand *operand,
+                         bool is_read, rt_error *err)
+{
+    for (size_t i = 0; i < operand->count; i++) {
+        const rt_entry *entry = operand->entry;
+        const rt_piece *piece = operand->pieces[i];
+        rt_box part;
+        if (!piece->view.storage || !rt_intersect(entry->ndim, piece->start, piece->extent,
+                                                  transfer->start, transfer->extent, &part))
+            continue;
+        uint64_t bytes =
+            rt_dtype_bytes(entry->dtype, (uint64_t)rt_volume(entry->ndim, part.extent));
+        plan->totals.bytes_read += is_read ? bytes : 0;
+        RT_TRY(rt_ledgers_expect(&plan->ledgers, &plan->arena, piece->view.storage,
+                                 entry->label.name, bytes, err));
+    }
+    return RT_OK;
+}
+
+/* The bytes that each element of a band takes in the first buffer, and after it. */
+static void buffer_widths(const rt_transfer *transfer, size_t *first, size_t *rest)
+{
+    size_t from = rt_dtype_size(transfer->from.entry->dtype);
+    size_t to = transfer->to.entry ? rt_dtype_size(transfer->to.entry->dtype) : 0;
+    if (transfer->visit) {
+        *first = RT_MAX(from, to);
+        *rest = *first * (1 + has_replicas(&transfer->to));
+        return;
+    }
+    *first = from;
+    *rest = has_replicas(&transfer->from) ? from : 0;
+    if (transfer->cast)
+        *rest = RT_MAX(*rest, to);
+}
+
+static rt_status add_transfer(rt_plan *plan, rt_transfer transfer, rt_error *err)
+{
+    const rt_entry *entry = transfer.from.entry;
+    int64_t *band = rt_arena_alloc(&plan->arena, (size_t)entry->ndim, sizeof *band, err);
+    if (!band)
+        return RT_ERR_NOMEM;
+    size_t first, rest;
+    buffer_widths(&transfer, &first, &rest);
+    rt_band_shape(&transfer, (int64_t)(plan->band_limit / (first + rest) - CACHE_LINE), band);
+
+    size_t count = rt_round_up((uint64_t)rt_volume(entry->ndim, band), CACHE_LINE);
+    uint64_t bands = 1;
+    for (int d = 0; d < entry->ndim; d++)
+        bands *= (uint64_t)rt_ceil_div(transfer.extent[d], band[d]);
+    transfer.band = band;
+    transfer.second_buffer = count * first;
+    transfer.tasks_end = plan->band_count + bands;
+    RT_TRY(account(plan, &transfer, &transfer.from, true, err));
+    RT_TRY(account(plan, &transfer, &transfer.to, transfer.is_visit, err));
+    RT_TRY(rt_list_push(&plan->transfers, transfer, err));
+
+    plan->band_count += bands;
+    plan->band_memory = RT_MAX(plan->band_memory, count * (first + rest));
+    plan->total_bytes +=
+        rt_dtype_bytes(entry->dtype, (uint64_t)rt_volume(entry->ndim, transfer.extent));
+    return RT_OK;
+}
+
+/* A destination that wants only some boxes gets a transfer for each, so that nothing else is read.
+ */
+static rt_status add_each_box(rt_plan *plan, rt_transfer transfer, rt_error *err)
+{
+    const rt_operand all = transfer.to;
+    for (size_t first = 0, end = 0; first < all.count; first = end) {
+        do
+            end++;
+        while (end < all.count && rt_operand_is_replica(&all, end));
+        transfer.to = (rt_operand){all.entry, all.pieces + first, end - first};
+        transfer.start = all.pieces[first]->start;
+        transfer.extent = all.pieces[first]->extent;
+        RT_TRY(add_transfer(plan, transfer, err));
+    }
+    return RT_OK;
+}
+
+static rt_status find_cast(const char *name, rt_dtype from, rt_dtype to, rt_cast_fn *out,
+                           rt_error *err)
+{
+    *out = rt_dtype_is_packed(from) || rt_dtype_is_packed(to) ? NULL : rt_cast_find(from, to);
+    if (*out || from == to)
+        return RT_OK;
+    return rt_fail(err, RT_ERR_UNSUPPORTED, "tensor '%s': cannot cast %s to %s", name,
+                   rt_dtype_name(from), rt_dtype_name(to));
+}
+
+/* Checks that two tensors can be paired, and describes packed ones as bytes. `*b` may be NULL. */
+static rt_status pair_up(rt_plan *plan, const rt_entry **a, const rt_entry **b, rt_error *err)
+{
+    const rt_entry *first = *a, *second = *b ? *b : *a;
+    if (!rt_entries_agree_in_shape(first, second))
+        return rt_fail(err, RT_ERR_ARG, "tensor '%s': shape %s is not %s", first->label.name,
+                       rt_show_dims(first->ndim, first->shape).text,
+                       rt_show_dims(second->ndim, second->shape).text);
+    if (!rt_dtype_is_packed(first->dtype) && !rt_dtype_is_packed(second->dtype))
+        return RT_OK;
+    rt_cast_fn none;
+    RT_TRY(find_cast(first->label.name, first->dtype, second->dtype, &none, err));
+    return rt_entry_bytes(first) ? rt_entries_as_bytes(&plan->arena, a, b, err) : RT_OK;
+}
+
+rt_status rt_plan_add(rt_plan *plan, const rt_entry *from, const rt_entry *to, rt_error *err)
+{
+    RT_TRY(pair_up(plan, &from, &to, err));
+    if (!rt_entry_bytes(from))
+        return RT_OK;
+    rt_transfer transfer = {.start = zeros, .extent = from->shape};
+    RT_TRY(find_cast(from->label.name, from->dtype, to->dtype, &transfer.cast, err));
+    RT_TRY(new_source(plan, from, &transfer.from, err));
+    RT_TRY(rt_operand_new(&plan->arena, to, &transfer.to, err));
+    bool wants_all = rt_operand_prove_cover(&transfer.to, NULL) == RT_OK;
+    return wants_all ? add_transfer(plan, transfer, err) : add_each_box(plan, transfer, err);
+}
+
+rt_status rt_plan_add_visit(rt_plan *plan, const rt_entry *a, const rt_entry *b,
+                            rt_band_visitor visit, void *context, rt_error *err)
+{
+    RT_TRY(pair_up(plan, &a, &b, err));
+    if (!rt_entry_bytes(a))
+        return RT_OK;
+    rt_transfer transfer = {
+        .is_visit = true, .visit = visit, .context = context, .start = zeros, .extent = a->shape};
+    RT_TRY(new_source(plan, a, &transfer.from, err));
+    if (b)
+        RT_TRY(new_source(plan, b, &transfer.to, err));
+    return add_transfer(plan, transfer, err);
+}
+
+static rt_status close_batch(rt_plan *plan, rt_error *err)
+{
+    if (plan->open_batch_bytes)
+        RT_TRY(rt_list_push(&plan->batch_ends, plan->stretches.count, err));
+    plan->open_batch_bytes = 0;
+    return RT_OK;
+}
+
+/* Cuts `rest` into stretches of at most a task each. Sizes are of one of the things it counts. */
+static rt_status add_stretches(rt_plan *plan, rt_stretch rest, size_t from_size, size_t to_size,
+                               rt_error *err)
+{
+    plan->total_bytes += rest.count * from_size;
+    plan->totals.bytes_read += rest.count * from_size;
+    while (rest.count) {
+        rt_stretch stretch = rest;
+        if (stretch.count * from_size > RT_TASK_BYTES)
+            stretch.count = RT_TASK_BYTES / from_size;
+        RT_TRY(rt_list_push(&plan->stretches, stretch, err));
+        plan->open_batch_bytes += stretch.count * from_size;
+        if (plan->open_batch_bytes >= RT_TASK_BYTES)
+            RT_TRY(close_batch(plan, err));
+        rest.from = rest.from ? rest.from + stretch.count * from_size : NULL;
+        rest.to += stretch.count * to_size;
+        rest.count -= stretch.count;
+    }
+    return RT_OK;
+}
+
+static bool is_plain_memory(const rt_view *view)
+{
+    return view->storage && view->storage->bytes && !view->storage->crc_use && !view->fixups;
+}
+
+/* Whether both views fill one range of host memory, in the same order. */
+static bool is_one_stretch(int ndim, const int64_t *shape, const rt_view *from, const rt_view *to)
+{
+    if (!is_plain_memory(to) || (from->storage && !is_plain_memory(from)))
+        return false;
+    if (!to->strides || rt_is_row_major(ndim, shape, to->strides))
+        return !from->storage || !from->strides || rt_is_row_major(ndim, shape, from->strides);
+    return rt_is_dense(ndim, shape, to->strides) &&
+           (!from->storage || (from->strides && rt_dims_equal(ndim, from->strides, to->strides)));
+}
+
+static rt_status view_as_entry(rt_plan *plan, const char *name, int ndim, const int64_t *shape,
+                               rt_dtype dtype, const rt_view *view, rt_entry **out, rt_error *err)
+{
+    RT_TRY(rt_entry_new(&plan->arena, &(rt_label){name}, dtype, ndim, shape, out, err));
+    return rt_entry_add_piece(&plan->arena, *out, NULL, NULL, view, RT_NO_RANK, err);
+}
+
+rt_status rt_plan_add_copy(rt_plan *plan, const char *name, int ndim, const int64_t *shape,
+                           rt_dtype from_dtype, const rt_view *from, rt_dtype to_dtype,
+                           const rt_view *to, rt_error *err)
+{
+    from_dtype = from->storage ? from_dtype : to_dtype;
+    if (rt_dtype_is_packed(from_dtype) || !is_one_stretch(ndim, shape, from, to)) {
+        rt_entry *source, *target;
+        RT_TRY(view_as_entry(plan, name, ndim, shape, from_dtype, from, &source, err));
+        RT_TRY(view_as_entry(plan, name, ndim, shape, to_dtype, to, &target, err));
+        return rt_plan_add(plan, source, target, err);
+    }
+    rt_stretch stretch = {from->storage ? from->storage->bytes + from->offset : NULL,
+                          to->storage->bytes + to->offset, (size_t)rt_volume(ndim, shape)};
+    if (from_dtype == to_dtype) {
+        stretch.count *= rt_dtype_size(to_dtype);
+        return add_stretches(plan, stretch, 1, 1, err);
+    }
+    rt_stretch_cast cast = {.from = from_dtype, .to = to_dtype, .name = name};
+    RT_TRY(find_cast(name, from_dtype, to_dtype, &cast.run, err));
+    stretch.cast = rt_arena_copy(&plan->arena, &cast, 1, sizeof cast, err);
+    if (!stretch.cast)
+        return RT_ERR_NOMEM;
+    return add_stretches(plan, stretch, rt_dtype_size(from_dtype), rt_dtype_size(to_dtype), err);
+}
+
+static rt_status allocate_workspaces(rt_plan *plan, rt_workspace *spaces, size_t size,
+                                     rt_error *err)
+{
+    for (unsigned i = 0; size && i < plan->worker_count; i++) {
+        unsigned char *memory = rt_alloc_buffer(size, err);
+        if (!memory) {
+            while (i--)
+                free(spaces[i].stage);
+            return RT_ERR_NOMEM;
+        }
+        spaces[i] =
+            (rt_workspace){&plan->ledgers, memory, plan->stage_size, memory + plan->stage_size};
+    }
+    return RT_OK;
+}
+
+rt_status rt_plan_finish(rt_plan *plan, rt_error *err)
+{
+    if (plan->workspaces)
+        return RT_OK;
+    RT_TRY(close_batch(plan, err));
+    /* Waking a thread costs about as much as a task, or a few small bands. */
+    uint64_t worthwhile = RT_MAX(plan->total_bytes / RT_TASK_BYTES, plan->band_count / 16);
+    plan->worker_count = (unsigned)RT_MAX(RT_MIN(plan->opts.threads, worthwhile), 1);
+
+    size_t size = plan->band_count ? plan->stage_size + plan->band_memory : 0;
+    rt_workspace *spaces = rt_arena_alloc(&plan->arena, plan->worker_count, sizeof *spaces, err);
+    if (!spaces)
+        return RT_ERR_NOMEM;
+    RT_TRY(allocate_workspaces(plan, spaces, size, err));
+    plan->workspaces = spaces;
+    plan->totals.memory = size * plan->worker_count + plan->arena.size +
+                          plan->transfers.capacity * sizeof(rt_transfer) +
+                          plan->stretches.capacity * sizeof(rt_stretch);
+    return RT_OK;
+}
