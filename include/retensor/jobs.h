@@ -63,7 +63,8 @@ typedef struct rt_convert_opts {
 /* clang-format on */
 
 /* Writes `source` to `destination`, whole or not at all. `report` may be NULL.
- * Errors: any status. The destination is then as it was before the call. */
+ * Errors: any status. The destination is then as it was before the call; or, if only the last
+ *   sync of its parent folder failed, the complete new one. */
 RT_API RT_NODISCARD rt_status rt_convert(const rt_checkpoint *source, const char *destination,
                                          const rt_convert_opts *opts, rt_report **report,
                                          rt_error *err);

@@ -1,0 +1,180 @@
+#include "formats/format.h"
+
+#include "base/names.h"
+#include "base/numbers.h"
+#include "formats/companions.h"
+#include "formats/hub.h"
+#include "formats/safetensors/safetensors.h"
+#include "formats/strangers.h"
+
+#include <errno.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+/* The first to claim a file or a folder reads it, so the particular comes before the general. */
+static const rt_format *const formats[] = {
+    &rt_format_hub_index,
+    &rt_format_safetensors,
+};
+
+/* An ending with no format names one that we do not write. */
+static const struct {
+    const char *ending, *format;
+} endings[] = {
+    {".safetensors", "safetensors"},
+    {".pt", "torch"},
+    {".pth", "torch"},
+    {".bin", "torch"},
+    {".npz", "npz"},
+    {".ckpt"},
+    {".safetensor"},
+    {".sft"},
+    {".gguf"},
+    {".ggml"},
+    {".onnx"},
+    {".h5"},
+    {".hdf5"},
+    {".keras"},
+    {".msgpack"},
+    {".pb"},
+    {".tflite"},
+    {".mindir"},
+    {".npy"},
+    {".pkl"},
+    {".json"},
+    {".zip"},
+    {".tar"},
+    {".gz"},
+};
+
+rt_status rt_format_identify(rt_catalog *catalog, const char *path, rt_file **file,
+                             const rt_format **format, rt_error *err)
+{
+    unsigned char head[RT_HEAD_SIZE];
+    RT_TRY(rt_file_open(catalog->origin.files, path, file, err));
+    size_t size = RT_MIN(rt_file_size(*file), sizeof head);
+    RT_TRY(rt_file_read(*file, 0, head, size, err));
+    RT_TRY(rt_refuse_stranger(path, head, size, err));
+    for (size_t i = 0; i < RT_COUNT_OF(formats); i++) {
+        *format = formats[i];
+        if (formats[i]->claims_file && formats[i]->claims_file(head, size))
+            return RT_OK;
+    }
+    return rt_refuse_unknown(path, head, size, err);
+}
+
+static rt_status read_file(rt_catalog *catalog, const char *path, rt_error *err)
+{
+    rt_file *file;
+    const rt_format *format;
+    RT_TRY(rt_format_identify(catalog, path, &file, &format, err));
+    catalog->origin.format = format->name;
+    return format->read_file(file, catalog, err);
+}
+
+rt_status rt_format_read_draft(rt_catalog *catalog, const char *path, rt_catalog **draft,
+                               rt_error *err)
+{
+    RT_TRY(rt_catalog_draft(catalog, path, draft, err));
+    rt_status status = read_file(*draft, path, err);
+    if (status != RT_OK) {
+        rt_catalog_free(*draft);
+        *draft = NULL;
+    }
+    return status;
+}
+
+static rt_status no_checkpoint(const rt_listing *folder, rt_error *err)
+{
+    rt_error_set(err, RT_ERR_FORMAT, "%s: the folder %s", folder->path,
+                 folder->count ? "holds no checkpoint in a format that retensor reads"
+                               : "is empty");
+    for (size_t i = 0, shown = 0; i < folder->count && shown < 4; i++) {
+        if (folder->items[i].is_folder && folder->items[i].name[0] != '.')
+            rt_error_append(err, "%s'%s'",
+                            shown++ ? ", " : "; it may be in a subfolder: ", folder->items[i].name);
+    }
+    return RT_ERR_FORMAT;
+}
+
+static rt_status read_folder(rt_catalog *catalog, const char *path, rt_error *err)
+{
+    rt_listing folder;
+    RT_TRY(rt_folder_list(&catalog->arena, path, &folder, err));
+    for (size_t i = 0; i < RT_COUNT_OF(formats); i++) {
+        if (!formats[i]->claims_folder || !formats[i]->claims_folder(&folder))
+            continue;
+        RT_TRY(formats[i]->read_folder(&folder, catalog, err));
+        if (!catalog->origin.format)
+            catalog->origin.format = formats[i]->name;
+        return rt_companions_collect(&folder, catalog, err);
+    }
+    return no_checkpoint(&folder, err);
+}
+
+rt_status rt_format_read(rt_catalog *catalog, rt_error *err)
+{
+    const char *path = catalog->origin.path;
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return rt_fail_os(err, errno, "%s: cannot open", path);
+    if (S_ISDIR(info.st_mode))
+        return read_folder(catalog, path, err);
+    if (catalog->origin.opts.layout)
+        return rt_fail(err, RT_ERR_ARG,
+                       "%s: --src-layout describes a folder of rank files, but this is one file",
+                       path);
+    return read_file(catalog, path, err);
+}
+
+bool rt_format_owns(const char *file_name)
+{
+    for (size_t i = 0; i < RT_COUNT_OF(formats); i++) {
+        if (rt_any_glob_matches(formats[i]->own_files, file_name))
+            return true;
+    }
+    return false;
+}
+
+static rt_status find_writer(const char *name, const rt_format **out, rt_error *err)
+{
+    for (size_t i = 0; i < RT_COUNT_OF(formats); i++) {
+        *out = formats[i];
+        if (formats[i]->arrange && strcmp(formats[i]->name, name) == 0)
+            return RT_OK;
+    }
+    rt_suggestion suggestion = {.wanted = name};
+    rt_error_set(err, RT_ERR_UNSUPPORTED, "cannot write the format '%s'", name);
+    for (size_t i = 0, shown = 0; i < RT_COUNT_OF(formats); i++) {
+        if (formats[i]->arrange) {
+            rt_suggestion_offer(&suggestion, formats[i]->name);
+            rt_error_append(err, "%s%s", shown++ ? ", " : ", only ", formats[i]->name);
+        }
+    }
+    rt_suggestion_append(&suggestion, err);
+    return RT_ERR_UNSUPPORTED;
+}
+
+rt_status rt_format_choose(const char *destination, const char *requested, const char *source,
+                           const rt_format **format, bool *is_folder, rt_error *err)
+{
+    const char *ending = strrchr(rt_path_base(destination), '.');
+    size_t i = 0;
+    while (i < RT_COUNT_OF(endings) && !(ending && strcasecmp(ending, endings[i].ending) == 0))
+        i++;
+    *is_folder = !ending || i == RT_COUNT_OF(endings);
+    if (requested)
+        return find_writer(requested, format, err);
+    if (*is_folder || endings[i].format)
+        return find_writer(*is_folder ? "safetensors" : endings[i].format, format, err);
+    if (strcasecmp(ending, ".ckpt") != 0)
+        return rt_fail(err, RT_ERR_UNSUPPORTED,
+                       "%s: retensor does not write %s files; end the name with .safetensors, or "
+                       "with / for a folder",
+                       destination, ending);
+    if (strcmp(source, "torch") == 0 || strcmp(source, "mindspore") == 0)
+        return find_writer(source, format, err);
+    return rt_fail(err, RT_ERR_ARG, "%s: .ckpt means two formats; say --to torch or --to mindspore",
+                   destination);
+}

@@ -1,0 +1,51 @@
+/* Checkpoint formats. Each is a folder of its own and a row of the table in format.c. */
+#ifndef RT_FORMATS_FORMAT_H
+#define RT_FORMATS_FORMAT_H
+
+#include "base/folder.h"
+#include "catalog/catalog.h"
+
+typedef struct rt_output rt_output;
+
+enum {
+    RT_HEAD_SIZE = 512 /* How much of a file, at most, its format is told from. */
+};
+
+/* A format leaves out the callbacks for what it does not do. Readers read headers only. */
+typedef struct rt_format {
+    const char *name;
+
+    bool (*claims_file)(const unsigned char *head, size_t size);
+    rt_status (*read_file)(rt_file *file, rt_catalog *catalog, rt_error *err);
+    bool (*claims_folder)(const rt_listing *folder);
+    rt_status (*read_folder)(const rt_listing *folder, rt_catalog *catalog, rt_error *err);
+
+    /* Decides the files, and where each tensor lies in them. Writes nothing. */
+    rt_status (*arrange)(rt_output *output, rt_error *err);
+    /* Writes everything but tensor data, which is in place by then, with its CRCs known. */
+    rt_status (*seal)(rt_output *output, rt_error *err);
+
+    /* Globs for all that the format's folders consist of, ending with NULL. These do not travel to
+     * another folder, and --force may replace them. */
+    const char *const *own_files;
+} rt_format;
+
+/* Reads the checkpoint at the catalog's path into it. */
+rt_status rt_format_read(rt_catalog *catalog, rt_error *err);
+
+/* Opens one of the catalog's files, and tells its format from its first bytes. */
+rt_status rt_format_identify(rt_catalog *catalog, const char *path, rt_file **file,
+                             const rt_format **format, rt_error *err);
+
+/* Reads one file of any format into a draft of `catalog`, which the caller frees. */
+rt_status rt_format_read_draft(rt_catalog *catalog, const char *path, rt_catalog **draft,
+                               rt_error *err);
+
+/* Chooses what to write from the destination's name, the `requested` format if there is one, and
+ * the source's. */
+rt_status rt_format_choose(const char *destination, const char *requested, const char *source,
+                           const rt_format **format, bool *is_folder, rt_error *err);
+
+bool rt_format_owns(const char *file_name);
+
+#endif

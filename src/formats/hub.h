@@ -1,0 +1,18 @@
+/* Hugging Face folders: one weights file, or numbered shards and an index, in any file format. */
+#ifndef RT_FORMATS_HUB_H
+#define RT_FORMATS_HUB_H
+
+#include "formats/format.h"
+
+/* Reads any folder that has an index. */
+extern const rt_format rt_format_hub_index;
+
+/* The start of a weight file's name, if it is one by which a library other than transformers finds
+ * its weights; otherwise NULL. */
+const char *rt_hub_special_stem(const char *file_name);
+
+/* Adds files named STEM.ENDING or STEM-00001-of-00002.ENDING, assigns every tensor to one of them,
+ * and adds the index if there are several. `ending` has its dot. */
+rt_status rt_hub_arrange(rt_output *output, const char *stem, const char *ending, rt_error *err);
+
+#endif

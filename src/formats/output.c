@@ -1,0 +1,163 @@
+#include "formats/output.h"
+
+#include "base/crc32.h"
+#include "catalog/rules.h"
+
+#include <string.h>
+
+rt_status rt_output_add_file(rt_output *output, const char *name, rt_output_file **out,
+                             rt_error *err)
+{
+    rt_arena *arena = &output->target->arena;
+    const char *path =
+        name ? rt_path_join(arena, output->destination, name, err) : output->destination;
+    rt_output_file *file = *out = rt_arena_alloc(arena, 1, sizeof *file, err);
+    if (!path || !file)
+        return RT_ERR_NOMEM;
+    file->name = name ? path + strlen(path) - strlen(name) : NULL;
+    file->rank = RT_NO_RANK;
+    RT_TRY(rt_file_declare(output->fileset, path, &file->file, err));
+    return rt_list_push(&output->files, file, err);
+}
+
+static rt_status add_copy(rt_output *output, const char *name, rt_storage *content, rt_error *err)
+{
+    rt_output_file *file;
+    RT_TRY(rt_output_add_file(output, name, &file, err));
+    file->copy_of = content;
+    file->size = content->size;
+    return RT_OK;
+}
+
+rt_status rt_output_add_text(rt_output *output, const char *name, const rt_text *text,
+                             rt_error *err)
+{
+    RT_TRY(rt_text_status(text, err));
+    rt_arena *arena = &output->target->arena;
+    char *bytes = rt_arena_text(arena, text->bytes, text->size, err);
+    rt_storage *content = bytes ? rt_storage_in_memory(arena, bytes, text->size, err) : NULL;
+    return content ? add_copy(output, name, content, err) : RT_ERR_NOMEM;
+}
+
+rt_status rt_output_assign(rt_output_file *file, rt_entry *entry, const rt_shard *shard,
+                           rt_error *err)
+{
+    rt_output_tensor tensor = {entry, shard, shard ? shard->shape : entry->shape};
+    tensor.size = rt_dtype_bytes(entry->dtype, (uint64_t)rt_volume(entry->ndim, tensor.shape));
+    return rt_list_push(&file->tensors, tensor, err);
+}
+
+rt_status rt_output_add_lone_file(rt_output *output, rt_error *err)
+{
+    rt_output_file *file;
+    RT_TRY(rt_output_add_file(output, NULL, &file, err));
+    for (size_t i = 0; i < output->target->entries.count; i++)
+        RT_TRY(rt_output_assign(file, output->target->entries.items[i], NULL, err));
+    return RT_OK;
+}
+
+rt_status rt_output_assign_ranks(rt_output *output, rt_error *err)
+{
+    const rt_layout *layout = output->layout;
+    rt_catalog *target = output->target;
+    RT_TRY(rt_layout_check_rules(layout, target, err));
+    for (int rank = 0; rank < layout->rank_count; rank++)
+        output->files.items[rank]->rank = rank;
+    for (size_t i = 0; i < target->entries.count; i++) {
+        rt_entry *entry = target->entries.items[i];
+        const rt_layout_rule *rule = rt_layout_find(layout, entry->label.name);
+        for (int rank = 0; rank < layout->rank_count; rank++) {
+            rt_shard *shard;
+            RT_TRY(rt_layout_shard(layout, rule, entry, rank, &target->arena, &shard, err));
+            if (shard)
+                RT_TRY(rt_output_assign(output->files.items[rank], entry, shard, err));
+        }
+    }
+    return RT_OK;
+}
+
+rt_status rt_output_place(rt_output *output, const rt_output_file *file, rt_output_tensor *tensor,
+                          uint64_t offset, bool wants_crc, rt_error *err)
+{
+    rt_arena *arena = &output->target->arena;
+    rt_entry *entry = tensor->entry;
+    tensor->offset = offset;
+    tensor->storage = rt_storage_in_file(arena, file->file, offset, tensor->size, err);
+    if (!tensor->storage)
+        return RT_ERR_NOMEM;
+    if (wants_crc) {
+        /* The CRC of zeros stands if no run writes here, as in a shard that is all padding. */
+        tensor->storage->crc_use = RT_CRC_WANTED;
+        tensor->storage->crc = rt_crc32_of_zeros(tensor->size);
+    }
+
+    int64_t start[RT_MAX_DIMS] = {0}, strides[RT_MAX_DIMS];
+    rt_dense_strides(entry->ndim, tensor->shape, 1, strides);
+    rt_piece piece = {start, tensor->shape, {tensor->storage, 0, strides}, file->rank};
+    if (!tensor->shard)
+        return rt_entry_add_piece(arena, entry, NULL, NULL, &piece.view, file->rank, err);
+    rt_entry local = {.label = entry->label,
+                      .dtype = entry->dtype,
+                      .ndim = entry->ndim,
+                      .shape = tensor->shape,
+                      .pieces = &piece,
+                      .piece_count = 1};
+    return rt_entry_add_shard(arena, entry, tensor->shard, &local, file->rank, err);
+}
+
+rt_status rt_output_drop_values(rt_output *output, const char *format, rt_error *err)
+{
+    size_t count = output->target->values.count;
+    const rt_value *values = output->target->values.items;
+    if (!count)
+        return RT_OK;
+    return rt_notes_add(&output->target->notes, err,
+                        "%s holds tensors only, so %zu other value%s left out: %s%s%s%s", format,
+                        count, count == 1 ? " is" : "s are", values[0].label.name,
+                        count > 1 ? ", " : "", count > 1 ? values[1].label.name : "",
+                        count > 2 ? ", ..." : "");
+}
+
+static rt_status add_companions(rt_output *output, rt_error *err)
+{
+    const rt_origin *origin = &output->source->origin;
+    if (!output->is_folder && origin->companion_count)
+        return rt_notes_add(
+            &output->target->notes, err,
+            "one file has no place for %s%s; write a folder to keep %s", origin->companions[0].name,
+            origin->companion_count > 1 ? " and the other files beside the weights" : "",
+            origin->companion_count > 1 ? "them" : "it");
+    for (size_t i = 0; i < origin->companion_count; i++)
+        RT_TRY(add_copy(output, origin->companions[i].name, origin->companions[i].content, err));
+    return RT_OK;
+}
+
+rt_status rt_output_arrange(rt_output *output, const rt_format *format, rt_error *err)
+{
+    if (output->layout && !output->is_folder)
+        return rt_fail(err, RT_ERR_ARG, "%s: a layout writes a folder of rank files, not one file",
+                       output->destination);
+    RT_TRY(rt_fileset_new(&output->fileset, err));
+    RT_TRY(rt_catalog_derive(output->source, &output->target, err));
+    RT_TRY(rt_rule_relabel(output->source, NULL, NULL, output->target, err));
+    for (size_t i = 0; i < output->target->entries.count; i++) {
+        rt_entry *entry = output->target->entries.items[i];
+        *entry = (rt_entry){.label = entry->label,
+                            .dtype = rt_entry_final_dtype(entry),
+                            .ndim = entry->ndim,
+                            .shape = entry->shape,
+                            .tie = entry->tie};
+        RT_TRY(rt_shape_check(entry->dtype, entry->ndim, entry->shape, err));
+    }
+    RT_TRY(format->arrange(output, err));
+    return add_companions(output, err);
+}
+
+void rt_output_free(rt_output *output)
+{
+    for (size_t i = 0; i < output->files.count; i++)
+        free(output->files.items[i]->tensors.items);
+    free((void *)output->files.items);
+    rt_fileset_free(output->fileset);
+    rt_catalog_free(output->target);
+}

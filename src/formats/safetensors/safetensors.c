@@ -1,0 +1,56 @@
+/* The format's row, and the choice among its kinds of folder. */
+#include "formats/safetensors/safetensors.h"
+
+#include "base/names.h"
+#include "formats/loose.h"
+#include "formats/safetensors/ranks.h"
+
+static bool claims_file(const unsigned char *head, size_t size)
+{
+    /* The length's low bytes can look like any other format's start, so its high ones decide. */
+    return size > 8 && head[8] == '{' && !head[7] && !head[6] && !head[5];
+}
+
+static rt_status read_file(rt_file *file, rt_catalog *catalog, rt_error *err)
+{
+    RT_TRY(rt_safetensors_read(file, catalog, err));
+    return rt_rank_file_read_alone(catalog, err);
+}
+
+static bool claims_folder(const rt_listing *folder)
+{
+    return rt_listing_find(folder, "*.safetensors") != NULL;
+}
+
+static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_error *err)
+{
+    static const char *const any[] = {"*.safetensors", NULL};
+    static const char *const ranked[] = {"rank-*-of-*.safetensors", NULL};
+    rt_listing files;
+    RT_TRY(rt_listing_files(&catalog->arena, folder,
+                            rt_listing_find(folder, ranked[0]) ? ranked : any, &files, err));
+    if (!files.count)
+        return rt_fail(err, RT_ERR_FORMAT, "%s: holds no safetensors file", folder->path);
+    bool is_rank_set;
+    RT_TRY(rt_rank_set_read(&files, catalog, &is_rank_set, err));
+    return is_rank_set ? RT_OK : rt_loose_read(&files, "model.safetensors", catalog, err);
+}
+
+static const char *const own_files[] = {"rank-*-of-*.safetensors",
+                                        "model.safetensors",
+                                        "model*-*-of-*.safetensors",
+                                        "adapter_model*.safetensors",
+                                        "diffusion_pytorch_model*.safetensors",
+                                        "*.safetensors.index.json",
+                                        NULL};
+
+const rt_format rt_format_safetensors = {
+    .name = "safetensors",
+    .claims_file = claims_file,
+    .read_file = read_file,
+    .claims_folder = claims_folder,
+    .read_folder = read_folder,
+    .arrange = rt_safetensors_arrange,
+    .seal = rt_safetensors_seal,
+    .own_files = own_files,
+};

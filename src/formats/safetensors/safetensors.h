@@ -1,0 +1,28 @@
+/* safetensors files:
+ *
+ *   | N: u64, little-endian | N bytes of JSON, padded with spaces | data, with no holes |
+ *
+ * The JSON maps each name to {"dtype", "shape", "data_offsets": [begin, end)}, counted from the
+ * start of the data, and "__metadata__" to an object of strings. */
+#ifndef RT_FORMATS_SAFETENSORS_SAFETENSORS_H
+#define RT_FORMATS_SAFETENSORS_SAFETENSORS_H
+
+#include "formats/format.h"
+
+/* The most that the reference library reads. */
+#define RT_SAFETENSORS_HEADER_LIMIT 100000000
+
+extern const rt_format rt_format_safetensors;
+
+/* Reads a file as it stands, whatever its metadata says. Each entry that is not empty has one
+ * piece, on a storage of its own. */
+rt_status rt_safetensors_read(rt_file *file, rt_catalog *catalog, rt_error *err);
+
+/* Removes a key from the catalog's metadata, and gives its value or NULL. */
+rt_status rt_safetensors_take_metadata(rt_catalog *catalog, const char *key, const char **value,
+                                       rt_error *err);
+
+rt_status rt_safetensors_arrange(rt_output *output, rt_error *err);
+rt_status rt_safetensors_seal(rt_output *output, rt_error *err);
+
+#endif

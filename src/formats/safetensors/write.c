@@ -1,0 +1,174 @@
+/* Writes lone files, hub folders and rank folders. A header is built twice: first for its size, and
+ * again once the CRCs in it, which have a fixed width, are known. */
+#include "formats/safetensors/safetensors.h"
+
+#include "base/json.h"
+#include "base/numbers.h"
+#include "formats/hub.h"
+#include "formats/output.h"
+#include "formats/safetensors/ranks.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static rt_status check_tensor(const rt_output_file *file, const rt_output_tensor *tensor,
+                              rt_error *err)
+{
+    const rt_entry *entry = tensor->entry;
+    const char *cause = NULL;
+    if (entry->dtype == RT_C128)
+        cause = "has no complex128; leave the tensor out with --exclude";
+    else if (!rt_is_utf8(entry->label.name) || strcmp(entry->label.name, "__metadata__") == 0)
+        cause = "cannot hold this name; change it with --rename";
+    else if (rt_volume(entry->ndim, tensor->shape) * rt_dtype_bits(entry->dtype) % 8)
+        cause = "needs whole bytes, but a cut falls inside a byte of its packed values";
+    if (cause)
+        return rt_fail(err, RT_ERR_UNSUPPORTED, "%s: tensor '%s': safetensors %s",
+                       rt_file_name(file->file), entry->label.name, cause);
+    return RT_OK;
+}
+
+/* Sets each offset within the data. The widest types go first, so that all are aligned. */
+static uint64_t order_data(rt_output_file *file)
+{
+    uint64_t offset = 0;
+    for (size_t width = 16; width--;) {
+        for (size_t i = 0; i < file->tensors.count; i++) {
+            rt_output_tensor *tensor = &file->tensors.items[i];
+            if (rt_dtype_size(tensor->entry->dtype) == width) {
+                tensor->offset = offset;
+                offset += tensor->size;
+            }
+        }
+    }
+    return offset;
+}
+
+static void add_pair(rt_text *header, const char *key, const char *value)
+{
+    rt_text_put(header, header->size && header->bytes[header->size - 1] != '{' ? "," : "");
+    rt_json_add_string(header, key);
+    rt_text_put(header, ":");
+    rt_json_add_string(header, value);
+}
+
+/* Loaders refuse metadata that has no format; and a rank file's is "pt" whatever its source's was.
+ */
+static void add_metadata(const rt_origin *origin, const char *rank_entry, rt_text *header)
+{
+    bool has_format = false;
+    rt_text_put(header, "\"__metadata__\":{");
+    for (size_t i = 0; i < origin->metadata_count; i++) {
+        const rt_metadatum *pair = &origin->metadata[i];
+        bool is_format = strcmp(pair->key, "format") == 0;
+        add_pair(header, pair->key, is_format && rank_entry ? "pt" : pair->value);
+        has_format |= is_format;
+    }
+    if (!has_format)
+        add_pair(header, "format", "pt");
+    if (rank_entry)
+        add_pair(header, RT_RANK_KEY, rank_entry);
+    rt_text_put(header, "}");
+}
+
+static void add_tensors(const rt_output_file *file, uint64_t data_start, rt_text *header)
+{
+    for (size_t i = 0; i < file->tensors.count; i++) {
+        const rt_output_tensor *tensor = &file->tensors.items[i];
+        uint64_t begin = tensor->offset - data_start;
+        rt_text_put(header, ",");
+        rt_json_add_string(header, tensor->entry->label.name);
+        rt_text_format(header,
+                       ":{\"dtype\":\"%s\",\"shape\":", rt_dtype_name(tensor->entry->dtype));
+        rt_json_add_sizes(header, tensor->entry->ndim, tensor->shape);
+        rt_text_format(header, ",\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", begin,
+                       begin + tensor->size);
+    }
+}
+
+/* Builds the length and the JSON. Tensors' offsets count from `data_start`. */
+static rt_status build_header(const rt_output *output, const rt_output_file *file, uint64_t set,
+                              uint64_t data_start, rt_text *header, rt_error *err)
+{
+    rt_text rank_entry = {0};
+    rt_status status =
+        output->layout ? rt_rank_entry_build(output, file, set, &rank_entry, err) : RT_OK;
+    rt_text_add_le(header, 8, 0);
+    rt_text_put(header, "{");
+    add_metadata(&output->target->origin, rank_entry.bytes, header);
+    add_tensors(file, data_start, header);
+    rt_text_put(header, "}");
+    rt_text_pad(header, ' ', 8);
+    rt_text_free(&rank_entry);
+    RT_TRY(status);
+    RT_TRY(rt_text_status(header, err));
+    rt_store_le(header->bytes, 8, header->size - 8);
+    return RT_OK;
+}
+
+static rt_status arrange_file(rt_output *output, rt_output_file *file, rt_error *err)
+{
+    for (size_t i = 0; i < file->tensors.count; i++)
+        RT_TRY(check_tensor(file, &file->tensors.items[i], err));
+    uint64_t data_size = order_data(file);
+
+    rt_text header = {0};
+    rt_status status = build_header(output, file, 0, 0, &header, err);
+    uint64_t data_start = header.size;
+    rt_text_free(&header);
+    RT_TRY(status);
+    if (data_start - 8 > RT_SAFETENSORS_HEADER_LIMIT)
+        return rt_fail(err, RT_ERR_LIMIT,
+                       "%s: the header for %zu tensors exceeds safetensors' limit of %d bytes; "
+                       "spread them over more files with --max-file-size",
+                       rt_file_name(file->file), file->tensors.count, RT_SAFETENSORS_HEADER_LIMIT);
+    file->size = data_start + data_size;
+    for (size_t i = 0; i < file->tensors.count; i++) {
+        rt_output_tensor *tensor = &file->tensors.items[i];
+        RT_TRY(rt_output_place(output, file, tensor, data_start + tensor->offset,
+                               output->layout != NULL, err));
+    }
+    return RT_OK;
+}
+
+rt_status rt_safetensors_arrange(rt_output *output, rt_error *err)
+{
+    const char *stem = output->source->origin.stem;
+    if (output->layout)
+        RT_TRY(rt_rank_set_arrange(output, err));
+    else if (output->is_folder)
+        RT_TRY(rt_hub_arrange(output, stem ? stem : "model", ".safetensors", err));
+    else
+        RT_TRY(rt_output_add_lone_file(output, err));
+    for (size_t i = 0; i < output->files.count; i++) {
+        if (!output->files.items[i]->copy_of)
+            RT_TRY(arrange_file(output, output->files.items[i], err));
+    }
+    return rt_output_drop_values(output, "safetensors", err);
+}
+
+static rt_status seal_file(const rt_output *output, const rt_output_file *file, uint64_t set,
+                           rt_error *err)
+{
+    uint64_t data_start = file->size;
+    for (size_t i = 0; i < file->tensors.count; i++)
+        data_start -= file->tensors.items[i].size;
+    rt_text header = {0};
+    rt_status status = build_header(output, file, set, data_start, &header, err);
+    if (status == RT_OK)
+        status = rt_file_write(file->file, 0, header.bytes, header.size, err);
+    rt_text_free(&header);
+    return status;
+}
+
+rt_status rt_safetensors_seal(rt_output *output, rt_error *err)
+{
+    uint64_t set = 0;
+    if (output->layout)
+        RT_TRY(rt_rank_set_id(output, &set, err));
+    for (size_t i = 0; i < output->files.count; i++) {
+        if (!output->files.items[i]->copy_of)
+            RT_TRY(seal_file(output, output->files.items[i], set, err));
+    }
+    return RT_OK;
+}

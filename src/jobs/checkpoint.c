@@ -1,0 +1,133 @@
+#include "jobs/checkpoint.h"
+
+#include "base/numbers.h"
+#include "formats/format.h"
+
+#include <inttypes.h>
+
+/* Above deflate's best ratio of 1032, so only broadcast views reach it. */
+#define DEFAULT_MAX_EXPANSION 2000
+/* Small files count as this large, so that a broadcast mask beside few weights passes. */
+#define LEAST_COUNTED_SIZE (32 * RT_KIB)
+
+static void count_piece_bytes(const rt_catalog *catalog)
+{
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const rt_entry *entry = catalog->entries.items[i];
+        for (size_t p = 0; p < entry->piece_count; p++) {
+            rt_storage *storage = entry->pieces[p].view.storage;
+            if (storage && storage->crc_use)
+                storage->piece_bytes += rt_piece_bytes(entry, &entry->pieces[p]);
+        }
+    }
+}
+
+rt_status rt_checkpoint_wrap(rt_catalog *catalog, rt_checkpoint **out, rt_error *err)
+{
+    const rt_origin *origin = &catalog->origin;
+    rt_status status =
+        origin->partial ? rt_notes_add(&catalog->notes, err, "%s", origin->partial) : RT_OK;
+    *out = status == RT_OK ? rt_alloc(1, sizeof **out, err) : NULL;
+    if (!*out) {
+        rt_catalog_free(catalog);
+        return RT_ERR_NOMEM;
+    }
+    count_piece_bytes(catalog);
+    (*out)->catalog = catalog;
+    (*out)->info = (rt_checkpoint_info){
+        .format = origin->format,
+        .tensor_count = catalog->entries.count,
+        .file_count = rt_fileset_count(origin->files),
+        .rank_count = origin->rank_count,
+        .mesh = origin->mesh && *origin->mesh ? origin->mesh : NULL,
+        .notes = catalog->notes.items,
+        .note_count = catalog->notes.count,
+    };
+    return RT_OK;
+}
+
+rt_status rt_checkpoint_open(const char *path, const rt_open_opts *opts, rt_checkpoint **out,
+                             rt_error *err)
+{
+    if (!path || !out)
+        return rt_fail(err, RT_ERR_ARG, "rt_checkpoint_open: an argument is NULL");
+    *out = NULL;
+    rt_open_opts own;
+    rt_catalog *catalog;
+    RT_TRY(rt_options_read(opts, RT_OPEN_OPTIMIZER, &own, sizeof own, err));
+    RT_TRY(rt_catalog_new(path, &own, &catalog, err));
+    rt_status status = rt_format_read(catalog, err);
+    if (status != RT_OK) {
+        rt_catalog_free(catalog);
+        return status;
+    }
+    catalog->origin.opts.layout = NULL;
+    return rt_checkpoint_wrap(catalog, out, err);
+}
+
+void rt_checkpoint_close(rt_checkpoint *checkpoint)
+{
+    if (checkpoint)
+        rt_catalog_free(checkpoint->catalog);
+    free(checkpoint);
+}
+
+const rt_checkpoint_info *rt_checkpoint_describe(const rt_checkpoint *checkpoint)
+{
+    return checkpoint ? &checkpoint->info : NULL;
+}
+
+static const rt_entry *entry_at(const rt_checkpoint *checkpoint, size_t index)
+{
+    bool exists = checkpoint && index < checkpoint->catalog->entries.count;
+    return exists ? checkpoint->catalog->entries.items[index] : NULL;
+}
+
+bool rt_checkpoint_tensor(const rt_checkpoint *checkpoint, size_t index, rt_tensor_info *out)
+{
+    const rt_entry *entry = entry_at(checkpoint, index);
+    if (!entry || !out)
+        return false;
+    *out = (rt_tensor_info){entry->label.name, entry->dtype,          entry->ndim,
+                            entry->shape,      rt_entry_bytes(entry), entry->piece_count};
+    return true;
+}
+
+bool rt_checkpoint_part(const rt_checkpoint *checkpoint, size_t index, size_t part,
+                        rt_part_info *out)
+{
+    const rt_entry *entry = entry_at(checkpoint, index);
+    if (!entry || !out || part >= entry->piece_count)
+        return false;
+    const rt_piece *piece = &entry->pieces[part];
+    const rt_storage *storage = piece->view.storage;
+    *out = (rt_part_info){piece->rank, storage ? rt_storage_name(storage) : NULL, piece->start,
+                          piece->extent};
+    return true;
+}
+
+rt_status rt_catalog_check_expansion(const rt_catalog *catalog, rt_error *err)
+{
+    const rt_origin *origin = &catalog->origin;
+    double stored = 0, expanded = 0;
+    for (size_t i = 0; i < rt_fileset_count(origin->files); i++)
+        stored += (double)rt_file_size(rt_fileset_at(origin->files, i));
+    const rt_entry *largest = NULL;
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const rt_entry *entry = catalog->entries.items[i];
+        expanded += (double)rt_entry_bytes(entry);
+        if (!largest || rt_entry_bytes(entry) > rt_entry_bytes(largest))
+            largest = entry;
+    }
+    uint64_t limit =
+        origin->opts.max_expansion ? origin->opts.max_expansion : DEFAULT_MAX_EXPANSION;
+    double counted = RT_MAX(stored, (double)LEAST_COUNTED_SIZE);
+    if (!largest || stored == 0 || expanded <= counted * (double)limit)
+        return RT_OK;
+    return rt_fail(err, RT_ERR_LIMIT,
+                   "%s: %.0f stored bytes expand to %.0f, above the limit of %" PRIu64
+                   " times; the largest tensor is '%s' %s; if that is intended, pass "
+                   "--max-expansion %.0f",
+                   origin->path, stored, expanded, limit, largest->label.name,
+                   rt_show_dims(largest->ndim, largest->shape).text, expanded / counted + 1);
+}

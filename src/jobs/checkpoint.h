@@ -1,0 +1,19 @@
+/* A checkpoint is a catalog that the public interface can describe and jobs can read. */
+#ifndef RT_JOBS_CHECKPOINT_H
+#define RT_JOBS_CHECKPOINT_H
+
+#include "catalog/catalog.h"
+
+struct rt_checkpoint {
+    rt_catalog *catalog;
+    rt_checkpoint_info info;
+};
+
+/* Takes over a finished catalog, and frees it on failure. */
+rt_status rt_checkpoint_wrap(rt_catalog *catalog, rt_checkpoint **out, rt_error *err);
+
+/* Fails if the catalog's tensors are many times larger than the files that they come from, as zero
+ * strides and deflate allow. Every job asks this of what it is about to read. */
+rt_status rt_catalog_check_expansion(const rt_catalog *catalog, rt_error *err);
+
+#endif

@@ -1,0 +1,191 @@
+#include "jobs/destination.h"
+
+#include "base/names.h"
+#include "base/numbers.h"
+#include "formats/companions.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+/* Whether `path` is `place` or lies inside it, once links are followed. */
+static bool lies_within(const char *path, const char *place)
+{
+    char real[PATH_MAX];
+    size_t length = strlen(place);
+    return realpath(path, real) && strncmp(real, place, length) == 0 &&
+           (real[length] == '/' || !real[length] || length == 1);
+}
+
+static rt_status refuse_source(const rt_output *output, const char *path, rt_error *err)
+{
+    const rt_origin *source = &output->source->origin;
+    char place[PATH_MAX];
+    if (!realpath(path, place))
+        return RT_OK; /* A broken link holds nothing. */
+    size_t count = rt_fileset_count(source->files);
+    for (size_t i = 0; count && i <= count; i++) {
+        const char *file = i ? rt_file_name(rt_fileset_at(source->files, i - 1)) : source->path;
+        if (lies_within(file, place))
+            return rt_fail(err, RT_ERR_EXISTS,
+                           "%s: %s the source (%s), which is never replaced; choose another "
+                           "destination",
+                           output->destination, output->is_folder ? "holds" : "is", file);
+    }
+    return RT_OK;
+}
+
+static rt_status has_content(rt_file *file, rt_storage *content, bool *same, rt_error *err)
+{
+    unsigned char old[16 * RT_KIB], new[sizeof old];
+    *same = rt_file_size(file) == content->size;
+    for (uint64_t at = 0; *same && at < content->size; at += sizeof old) {
+        size_t size = RT_MIN(sizeof old, content->size - at);
+        RT_TRY(rt_file_read(file, at, old, size, err));
+        RT_TRY(rt_storage_read(content, at, new, size, err));
+        *same = memcmp(old, new, size) == 0;
+    }
+    return RT_OK;
+}
+
+/* A file that the output brings again, byte for byte, is not lost. */
+static rt_status is_brought_again(const rt_output *output, const rt_listed *item, bool *same,
+                                  rt_error *err)
+{
+    *same = false;
+    for (size_t i = 0; i < output->files.count; i++) {
+        const rt_output_file *copy = output->files.items[i];
+        if (!copy->copy_of || strcmp(copy->name, item->name) != 0)
+            continue;
+        rt_fileset *files;
+        rt_file *file;
+        RT_TRY(rt_fileset_new(&files, err));
+        rt_status status = rt_file_open(files, item->path, &file, err);
+        if (status == RT_OK)
+            status = has_content(file, copy->copy_of, same, err);
+        rt_fileset_free(files);
+        return status;
+    }
+    return RT_OK;
+}
+
+static rt_status foreign(const rt_output *output, const char *path, rt_error *err)
+{
+    return rt_fail(err, RT_ERR_EXISTS,
+                   "%s: holds %s, which is no part of a checkpoint, so --force does not replace "
+                   "the folder; move that away, or choose another destination",
+                   output->destination, path);
+}
+
+static rt_status check_only_checkpoint(const rt_output *output, const rt_listing *folder,
+                                       bool is_top, rt_arena *arena, rt_error *err)
+{
+    bool has_weights = false;
+    for (size_t i = 0; i < folder->count; i++) {
+        const rt_listed *item = &folder->items[i];
+        bool replaceable = rt_format_owns(item->name);
+        has_weights |= replaceable;
+        if (replaceable && item->is_folder) {
+            rt_listing inner;
+            RT_TRY(rt_folder_list(arena, item->path, &inner, err));
+            RT_TRY(check_only_checkpoint(output, &inner, false, arena, err));
+        } else if (!replaceable && !item->is_folder && is_top) {
+            replaceable = rt_is_standard_companion(item->name);
+            if (!replaceable)
+                RT_TRY(is_brought_again(output, item, &replaceable, err));
+        }
+        if (!replaceable)
+            return foreign(output, item->path, err);
+    }
+    return has_weights || !folder->count ? RT_OK : foreign(output, folder->items[0].path, err);
+}
+
+static rt_status check_occupant(const rt_output *output, bool force, rt_arena *arena,
+                                rt_destination *out, rt_error *err)
+{
+    const char *name = output->destination;
+    struct stat info;
+    if (stat(out->path, &info) != 0 && lstat(out->path, &info) != 0)
+        return errno == ENOENT ? RT_OK : rt_fail_os(err, errno, "%s: cannot write here", name);
+    if (output->is_folder ? !S_ISDIR(info.st_mode)
+                          : !S_ISREG(info.st_mode) && !S_ISLNK(info.st_mode))
+        return rt_fail(err, RT_ERR_EXISTS, "%s: exists, and is not a %s", name,
+                       output->is_folder ? "folder" : "regular file");
+    RT_TRY(refuse_source(output, out->path, err));
+
+    rt_listing folder = {0};
+    if (output->is_folder)
+        RT_TRY(rt_folder_list(arena, out->path, &folder, err));
+    bool is_empty = output->is_folder && !folder.count;
+    out->occupant = is_empty ? RT_OCCUPANT_EMPTY_FOLDER : RT_OCCUPANT_CHECKPOINT;
+    if (!is_empty && !force)
+        return rt_fail(err, RT_ERR_EXISTS, "%s: already exists; pass --force to replace it", name);
+    return check_only_checkpoint(output, &folder, true, arena, err);
+}
+
+static const char *parent_of(rt_arena *arena, const char *path, rt_error *err)
+{
+    size_t length = (size_t)(rt_path_base(path) - path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    return length ? rt_arena_text(arena, path, length, err) : ".";
+}
+
+/* The commit renames the destination, which a mount point does not allow; and a shell that is in
+ * the old folder would stay there. */
+static rt_status check_renamable(const rt_output *output, const rt_destination *place,
+                                 rt_error *err)
+{
+    struct stat folder, parent, current;
+    if (stat(place->path, &folder) != 0 || stat(place->parent, &parent) != 0)
+        return RT_OK;
+    bool is_current = stat(".", &current) == 0 && current.st_dev == folder.st_dev &&
+                      current.st_ino == folder.st_ino;
+    if (is_current || folder.st_dev != parent.st_dev)
+        return rt_fail(err, RT_ERR_EXISTS,
+                       "%s: is %s, which cannot be replaced as a whole; name a folder inside it",
+                       output->destination, is_current ? "the current folder" : "a mount point");
+    return RT_OK;
+}
+
+rt_status rt_destination_check(const rt_output *output, bool force, rt_arena *arena,
+                               rt_destination *out, rt_error *err)
+{
+    char real[PATH_MAX];
+    const char *path =
+        output->is_folder && realpath(output->destination, real) ? real : output->destination;
+    size_t length = strlen(path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    *out = (rt_destination){rt_arena_text(arena, path, length, err)};
+    out->parent = out->path ? parent_of(arena, out->path, err) : NULL;
+    if (!out->parent)
+        return RT_ERR_NOMEM;
+    RT_TRY(check_occupant(output, force, arena, out, err));
+    return output->is_folder ? check_renamable(output, out, err) : RT_OK;
+}
+
+rt_status rt_destination_check_space(const rt_destination *destination, const rt_output *output,
+                                     rt_arena *arena, rt_error *err)
+{
+    const char *folder = destination->parent;
+    struct statvfs system;
+    while (statvfs(folder, &system) != 0) {
+        if (errno != ENOENT || strcmp(folder, ".") == 0)
+            return RT_OK; /* Creating the files will tell. */
+        folder = parent_of(arena, folder, err);
+        if (!folder)
+            return RT_ERR_NOMEM;
+    }
+    double needed = 0;
+    for (size_t i = 0; i < output->files.count; i++)
+        needed += (double)output->files.items[i]->size;
+    double room = (double)(geteuid() ? system.f_bavail : system.f_bfree) * (double)system.f_frsize;
+    if (system.f_blocks && needed > room) /* Some network file systems report no size at all. */
+        return rt_fail_os(err, ENOSPC, "%s: needs %.0f bytes, but %.0f are free",
+                          output->destination, needed, room);
+    return RT_OK;
+}

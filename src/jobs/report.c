@@ -1,0 +1,107 @@
+#include "jobs/report.h"
+
+#include <string.h>
+
+rt_status rt_report_new(rt_report **out, rt_error *err)
+{
+    *out = rt_alloc(1, sizeof **out, err);
+    return *out ? RT_OK : RT_ERR_NOMEM;
+}
+
+void rt_report_free(rt_report *report)
+{
+    if (!report)
+        return;
+    rt_notes_free(&report->notes);
+    free(report->files.items);
+    free(report->findings.items);
+    rt_arena_free(&report->arena);
+    free(report);
+}
+
+static const char *keep(rt_report *report, const char *text, rt_error *err)
+{
+    return rt_arena_text(&report->arena, text, strlen(text), err);
+}
+
+rt_status rt_report_add_file(rt_report *report, const char *path, uint64_t size, rt_error *err)
+{
+    rt_file_info file = {keep(report, path, err), size};
+    report->info.bytes_written += size;
+    return file.path ? rt_list_push(&report->files, file, err) : RT_ERR_NOMEM;
+}
+
+rt_status rt_report_add_finding(rt_report *report, const rt_finding *finding, rt_error *err)
+{
+    rt_finding own = *finding;
+    own.tensor = keep(report, finding->tensor, err);
+    own.message = keep(report, finding->message, err);
+    return own.tensor && own.message ? rt_list_push(&report->findings, own, err) : RT_ERR_NOMEM;
+}
+
+rt_status rt_report_add_notes(rt_report *report, const rt_catalog *catalog, rt_error *err)
+{
+    if (catalog->parent)
+        RT_TRY(rt_report_add_notes(report, catalog->parent, err));
+    for (size_t i = 0; i < catalog->notes.count; i++)
+        RT_TRY(rt_notes_add(&report->notes, err, "%s", catalog->notes.items[i]));
+    return RT_OK;
+}
+
+void rt_report_count_tensors(rt_report *report, const rt_catalog *catalog)
+{
+    report->info.tensor_count = catalog->entries.count;
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const rt_entry *entry = catalog->entries.items[i];
+        bool unchecked = false;
+        for (size_t p = 0; p < entry->piece_count; p++) {
+            const rt_storage *storage = entry->pieces[p].view.storage;
+            unchecked |= storage && !storage->crc_use;
+        }
+        report->info.tensors_without_checksum += unchecked;
+    }
+}
+
+rt_status rt_report_add_totals(rt_report *report, const rt_plan *plan, rt_error *err)
+{
+    const rt_plan_totals *totals = rt_plan_describe(plan);
+    report->info.bytes_read = totals->bytes_read;
+    report->info.memory += totals->memory;
+    report->info.checksums_passed = totals->checksums_passed;
+    report->info.checksums_skipped = totals->checksums_skipped;
+    if (!totals->checksums_skipped)
+        return RT_OK;
+    return rt_notes_add(&report->notes, err,
+                        "%zu of the source's checksums went unchecked, since the job needed only "
+                        "part of what they cover; `retensor verify` checks them all",
+                        totals->checksums_skipped);
+}
+
+rt_status rt_report_deliver(rt_report *report, rt_status status, rt_report **out)
+{
+    if (status != RT_OK || !out) {
+        rt_report_free(report);
+        return status;
+    }
+    report->info.file_count = report->files.count;
+    report->info.finding_count = report->findings.count;
+    report->info.notes = report->notes.items;
+    report->info.note_count = report->notes.count;
+    *out = report;
+    return RT_OK;
+}
+
+const rt_report_info *rt_report_describe(const rt_report *report)
+{
+    return report ? &report->info : NULL;
+}
+
+const rt_file_info *rt_report_file(const rt_report *report, size_t index)
+{
+    return report && index < report->files.count ? &report->files.items[index] : NULL;
+}
+
+const rt_finding *rt_report_finding(const rt_report *report, size_t index)
+{
+    return report && index < report->findings.count ? &report->findings.items[index] : NULL;
+}
