@@ -6,3 +6,5 @@ foreach(source ${bench_sources})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PRIVATE core)
 endforeach()
+
+add_executable(measure measure.c)

@@ -1,0 +1,48 @@
+# The front door. CMake does the building, and scripts/setup.sh installs what is missing.
+BUILD ?= build
+JOBS ?= $(shell nproc)
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/retensor
+TOOLS = $(CACHE)/test/bin
+export RETENSOR_CACHE = $(CACHE)
+MAKEFLAGS += --no-print-directory
+
+# $(call cmake_build,FOLDER,OPTIONS)
+cmake_build = cmake -S . -B $(1) --log-level=WARNING $(2) >/dev/null && cmake --build $(1) -j $(JOBS)
+
+.PHONY: all demo test test-setup test-c test-neon test-python lint bench clean
+.NOTPARALLEL:
+
+all:
+	@scripts/setup.sh build
+	@$(call cmake_build,$(BUILD))
+
+demo: all
+	@scripts/demo.sh $(BUILD)
+
+test: test-c test-neon test-python lint
+
+test-setup:
+	@scripts/setup.sh test
+
+test-c: test-setup
+	@$(call cmake_build,$(BUILD)/sanitize,-DRETENSOR_TESTS=ON -DRETENSOR_WERROR=ON \
+		-DRETENSOR_SANITIZE=address$(comma)undefined)
+	cd $(BUILD)/sanitize && ctest -j $(JOBS) --output-on-failure
+
+test-neon: test-setup
+	tests/kernels/neon.sh
+
+test-python: test-setup all
+	RETENSOR=$(abspath $(BUILD))/retensor $(TOOLS)/pytest -n $(JOBS) --dist loadfile $(PYTEST)
+
+lint: test-setup
+	@scripts/lint.sh $(BUILD) $(TOOLS)
+
+bench: test-setup
+	@$(call cmake_build,$(BUILD),-DRETENSOR_TESTS=ON)
+	RETENSOR=$(abspath $(BUILD))/retensor $(TOOLS)/python bench/run.py $(BENCH)
+
+clean:
+	rm -rf $(BUILD)
+
+comma := ,

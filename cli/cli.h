@@ -1,0 +1,102 @@
+/* What the command's files share. The command uses the library's public headers only. */
+#ifndef CLI_CLI_H
+#define CLI_CLI_H
+
+#include "retensor/retensor.h"
+
+#include <stdio.h>
+
+enum {
+    EXIT_DONE = 0,
+    EXIT_FOUND = 1, /* diff or verify found something. */
+    EXIT_ERROR = 2
+};
+
+enum {
+    INSPECT = 1 << 0,
+    CONVERT = 1 << 1,
+    DIFF = 1 << 2,
+    VERIFY = 1 << 3
+};
+
+typedef struct arguments {
+    const char *paths[2];
+    const char *layout, *src_layout;
+    bool json, all, quiet, help;
+    rt_open_opts open;
+    rt_run_opts run;
+    rt_convert_opts convert;
+    rt_diff_opts diff;
+} arguments;
+
+typedef struct command {
+    const char *name;
+    unsigned bit;
+    int path_count;
+    const char *paths, *summary, *details;
+    int (*run)(arguments *args);
+} command;
+
+/* One file each. */
+int run_inspect(arguments *args);
+int run_convert(arguments *args);
+int run_diff(arguments *args);
+int run_verify(arguments *args);
+
+/* options.c */
+
+/* Returns false after printing what is wrong. Call free_arguments() either way. */
+bool parse_arguments(const command *chosen, int count, char **words, arguments *args);
+void free_arguments(arguments *args);
+void print_options(const command *chosen);
+
+/* The one of `count` candidates that `word` is most likely a slip for, or NULL. */
+const char *nearest_word(const char *word, const char *const *candidates, size_t count);
+
+/* source.c */
+
+/* Opens a checkpoint as the arguments ask. */
+rt_status open_source(const arguments *args, const char *path, const char *layout_path,
+                      rt_checkpoint **out, rt_error *err);
+
+/* progress.c */
+
+typedef struct progress {
+    double started, drawn;
+    bool visible;
+} progress;
+
+/* Makes the job stop on a signal, and draws a bar if standard error is a terminal. */
+void progress_begin(progress *bar, const arguments *args, rt_run_opts *run);
+/* Clears the bar, and returns the seconds that have passed. */
+double progress_end(progress *bar);
+
+/* show.c */
+
+typedef struct phrase {
+    char text[64];
+} phrase;
+
+phrase show_size(uint64_t bytes);
+/* "1 file", "1,024 files". An empty noun gives the number alone. */
+phrase show_count(uint64_t count, const char *noun);
+
+/* Prints text from a file with control characters escaped, and returns its width. A NULL `out` only
+ * measures. */
+int print_text(FILE *out, const char *text);
+void print_json_string(const char *text);
+/* Prints a shape as "[2, 3]". The width and a NULL `out` are as for print_text(). */
+int print_dims(FILE *out, int ndim, const int64_t *dims);
+
+/* Prints "retensor: error: ..." and returns EXIT_ERROR. */
+int fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void print_notes(const char *const *notes, size_t count);
+
+/* calloc() that ends the command when memory runs out. */
+void *allocate(size_t count, size_t size);
+
+/* table.c */
+
+void print_tensor_table(const rt_checkpoint *checkpoint, bool all);
+
+#endif

@@ -1,0 +1,58 @@
+#include "cli.h"
+
+static void print_dry_run(const rt_report *report)
+{
+    const rt_report_info *info = rt_report_describe(report);
+    const rt_file_info *file;
+    for (size_t i = 0; (file = rt_report_file(report, i)); i++) {
+        printf("%10s  ", show_size(file->size).text);
+        print_text(stdout, file->path);
+        putchar('\n');
+    }
+    printf("Would read %s and write %s: %s in %s, using about %s of memory.\n",
+           show_size(info->bytes_read).text, show_size(info->bytes_written).text,
+           show_count(info->tensor_count, "tensor").text, show_count(info->file_count, "file").text,
+           show_size(info->memory).text);
+}
+
+static void print_summary(const rt_report_info *info, const char *destination, double seconds)
+{
+    fprintf(stderr, "Wrote %s to ", show_count(info->tensor_count, "tensor").text);
+    print_text(stderr, destination);
+    fprintf(stderr, " (%s, %s) in %.2f s, reading %s/s", show_count(info->file_count, "file").text,
+            show_size(info->bytes_written).text, seconds,
+            show_size((uint64_t)((double)info->bytes_read / seconds)).text);
+    if (info->checksums_passed)
+        fprintf(stderr, "; %s passed", show_count(info->checksums_passed, "checksum").text);
+    fputs(".\n", stderr);
+}
+
+int run_convert(arguments *args)
+{
+    rt_layout *layout = NULL;
+    rt_checkpoint *source = NULL;
+    rt_report *report = NULL;
+    rt_error err;
+    progress bar;
+    progress_begin(&bar, args, &args->run);
+    rt_status status = args->layout ? rt_layout_open(args->layout, &layout, &err) : RT_OK;
+    args->convert.layout = layout;
+    if (status == RT_OK)
+        status = open_source(args, args->paths[0], args->src_layout, &source, &err);
+    if (status == RT_OK)
+        status = rt_convert(source, args->paths[1], &args->convert, &report, &err);
+    double seconds = progress_end(&bar);
+    rt_checkpoint_close(source);
+    rt_layout_free(layout);
+    if (status != RT_OK)
+        return fail("%s%s", err.message, status == RT_ERR_CANCELLED ? "; nothing was written" : "");
+
+    const rt_report_info *info = rt_report_describe(report);
+    print_notes(info->notes, info->note_count);
+    if (args->convert.flags & RT_CONVERT_DRY_RUN)
+        print_dry_run(report);
+    else if (!args->quiet)
+        print_summary(info, args->paths[1], seconds);
+    rt_report_free(report);
+    return EXIT_DONE;
+}

@@ -1,0 +1,81 @@
+#include "cli.h"
+
+static void print_json_parts(const rt_checkpoint *checkpoint, size_t index, int ndim)
+{
+    fputs(", \"parts\": [", stdout);
+    rt_part_info part;
+    for (size_t i = 0; rt_checkpoint_part(checkpoint, index, i, &part); i++) {
+        fputs(i ? ", {\"start\": " : "{\"start\": ", stdout);
+        print_dims(stdout, ndim, part.start);
+        fputs(", \"shape\": ", stdout);
+        print_dims(stdout, ndim, part.extent);
+        if (part.rank >= 0)
+            printf(", \"rank\": %d", part.rank);
+        if (part.file) {
+            fputs(", \"file\": ", stdout);
+            print_json_string(part.file);
+        }
+        putchar('}');
+    }
+    putchar(']');
+}
+
+static void print_json(const rt_checkpoint *checkpoint)
+{
+    const rt_checkpoint_info *info = rt_checkpoint_describe(checkpoint);
+    printf("{\"format\": \"%s\", ", info->format);
+    if (info->rank_count)
+        printf("\"ranks\": %d, ", info->rank_count);
+    fputs("\"tensors\": {", stdout);
+    rt_tensor_info tensor;
+    for (size_t i = 0; rt_checkpoint_tensor(checkpoint, i, &tensor); i++) {
+        fputs(i ? ",\n  " : "\n  ", stdout);
+        print_json_string(tensor.name);
+        printf(": {\"dtype\": \"%s\", \"shape\": ", rt_dtype_name(tensor.dtype));
+        print_dims(stdout, tensor.ndim, tensor.shape);
+        if (info->rank_count)
+            print_json_parts(checkpoint, i, tensor.ndim);
+        putchar('}');
+    }
+    puts("}}");
+}
+
+static void print_heading(const rt_checkpoint *checkpoint, const char *path)
+{
+    const rt_checkpoint_info *info = rt_checkpoint_describe(checkpoint);
+    uint64_t size = 0, elements = 0;
+    rt_tensor_info tensor;
+    for (size_t i = 0; rt_checkpoint_tensor(checkpoint, i, &tensor); i++) {
+        size += tensor.size;
+        elements += tensor.size * 8 / rt_dtype_bits(tensor.dtype);
+    }
+    print_text(stdout, path);
+    printf(": %s", info->format);
+    if (info->rank_count)
+        printf(", %s", show_count((uint64_t)info->rank_count, "rank").text);
+    if (info->mesh) {
+        fputs(" (", stdout);
+        print_text(stdout, info->mesh);
+        putchar(')');
+    }
+    printf(", %s, %s, %s\n", show_count(info->tensor_count, "tensor").text,
+           show_count(elements, "element").text, show_size(size).text);
+}
+
+int run_inspect(arguments *args)
+{
+    rt_checkpoint *checkpoint;
+    rt_error err;
+    if (open_source(args, args->paths[0], args->src_layout, &checkpoint, &err) != RT_OK)
+        return fail("%s", err.message);
+    if (args->json) {
+        print_json(checkpoint);
+    } else {
+        print_heading(checkpoint, args->paths[0]);
+        print_tensor_table(checkpoint, args->all);
+    }
+    const rt_checkpoint_info *info = rt_checkpoint_describe(checkpoint);
+    print_notes(info->notes, info->note_count);
+    rt_checkpoint_close(checkpoint);
+    return EXIT_DONE;
+}

@@ -1,0 +1,134 @@
+#include "cli.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+
+static const command commands[] = {
+    {"inspect", INSPECT, 1, "SRC", "List a checkpoint's tensors, and which rank holds what",
+     "Examples:\n"
+     "  retensor inspect model/\n"
+     "  retensor inspect ranks/ --json\n",
+     run_inspect},
+    {"convert", CONVERT, 2, "SRC DST", "Cast, split, reshard or merge a checkpoint, in one pass",
+     "SRC is a file or a folder. A DST such as model.safetensors is one file; any other name is a\n"
+     "folder, in Hugging Face's form or, with --layout, of rank files. Options apply in this "
+     "order:\n"
+     "select, include and exclude, rename, dtype, layout.\n"
+     "\n"
+     "Examples:\n"
+     "  retensor convert model/ model-bf16/ --dtype bf16 --keep-dtype '*norm*'\n"
+     "  retensor convert model/ ranks4/ --layout tp4.json       # split\n"
+     "  retensor convert ranks4/ ranks2/ --layout tp2.json      # reshard\n"
+     "  retensor convert ranks2/ merged.safetensors             # merge\n"
+     "  retensor convert in.safetensors out.safetensors --rename '^module\\.=>'\n"
+     "\n"
+     "A layout file:\n"
+     "  {\"mesh\": {\"tp\": 4},\n"
+     "   \"tensors\": [{\"match\": \"*q_proj.weight\", \"split\": [\"tp\"]},\n"
+     "               {\"match\": \"*o_proj.weight\", \"split\": [null, \"tp\"]}]}\n",
+     run_convert},
+    {"diff", DIFF, 2, "A B", "Compare two checkpoints, whatever their formats and layouts",
+     "With no tolerance, tensors must have the same dtype and the same bits. With one, elements\n"
+     "match when |a - b| <= atol + rtol * |b|.\n"
+     "\n"
+     "Examples:\n"
+     "  retensor diff model/ ranks4/\n"
+     "  retensor diff model/ model-bf16/ --rtol 0.004\n",
+     run_diff},
+    {"verify", VERIFY, 1, "SRC", "Read everything, check every checksum and compare all replicas",
+     "Example:\n"
+     "  retensor verify ranks4/\n",
+     run_verify},
+};
+
+enum {
+    COMMAND_COUNT = sizeof commands / sizeof commands[0]
+};
+
+static void print_overview(FILE *out)
+{
+    fputs(
+        "retensor moves model parameters between dtypes, parallel layouts and checkpoint formats.\n"
+        "\nUsage:\n",
+        out);
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        fprintf(out, "  retensor %-7s %-8s %s\n", commands[i].name, commands[i].paths,
+                commands[i].summary);
+    fputs("\nExamples:\n"
+          "  retensor inspect model/\n"
+          "  retensor convert model/ model-bf16/ --dtype bf16\n"
+          "  retensor convert model/ ranks/ --layout tp4.json\n"
+          "  retensor convert ranks/ merged.safetensors\n"
+          "  retensor diff model/ merged.safetensors\n"
+          "\n`retensor COMMAND --help` lists a command's options.\n"
+          "Exit status: 0 done; 1 diff or verify found something; 2 an error.\n",
+          out);
+}
+
+static int print_help(const command *chosen)
+{
+    printf("Usage: retensor %s %s [OPTION]...\n%s.\n\nOptions:\n", chosen->name, chosen->paths,
+           chosen->summary);
+    print_options(chosen);
+    printf("\n%s", chosen->details);
+    return EXIT_DONE;
+}
+
+static const command *find_command(const char *name)
+{
+    static const char *const kinds_of_convert[] = {"cast", "split", "merge", "reshard", "shard"};
+    const char *names[COMMAND_COUNT];
+    for (size_t i = 0; i < COMMAND_COUNT; i++) {
+        names[i] = commands[i].name;
+        if (strcmp(name, names[i]) == 0)
+            return &commands[i];
+    }
+    const char *nearest = nearest_word(name, names, COMMAND_COUNT);
+    if (!nearest && nearest_word(name, kinds_of_convert, sizeof kinds_of_convert / sizeof(char *)))
+        nearest = "convert";
+    if (nearest)
+        fail("unknown command '%s'; did you mean '%s'?", name, nearest);
+    else
+        fail("unknown command '%s'; see `retensor --help`", name);
+    return NULL;
+}
+
+static int dispatch(int count, char **words)
+{
+    if (count == 0) {
+        print_overview(stderr);
+        return EXIT_ERROR;
+    }
+    if (strcmp(words[0], "--version") == 0) {
+        printf("retensor %s\n", rt_version());
+        return EXIT_DONE;
+    }
+    bool help = !strcmp(words[0], "help") || !strcmp(words[0], "--help") || !strcmp(words[0], "-h");
+    if (help && count == 1) {
+        print_overview(stdout);
+        return EXIT_DONE;
+    }
+    const command *chosen = find_command(words[help]);
+    if (!chosen)
+        return EXIT_ERROR;
+    if (help)
+        return print_help(chosen);
+
+    arguments args;
+    int status = EXIT_ERROR;
+    if (parse_arguments(chosen, count - 1, words + 1, &args))
+        status = args.help ? print_help(chosen) : chosen->run(&args);
+    free_arguments(&args);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    signal(SIGXFSZ,
+           SIG_IGN); /* So that a file-size limit is an error that we can clean up after. */
+    int status = dispatch(argc - 1, argv + 1);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return fail("cannot write to standard output: %s", strerror(errno));
+    return status;
+}

@@ -1,0 +1,137 @@
+/* Printing numbers, names and messages. Names come from files, so they are always escaped. */
+#include "cli.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+phrase show_size(uint64_t bytes)
+{
+    static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};
+    double size = (double)bytes;
+    int unit = 0;
+    for (; size >= 999.5; unit++)
+        size /= 1000;
+    phrase shown;
+    snprintf(shown.text, sizeof shown.text, "%.*f %s",
+             !unit || size >= 99.95 ? 0
+             : size >= 9.995        ? 1
+                                    : 2,
+             size, units[unit]);
+    return shown;
+}
+
+phrase show_count(uint64_t count, const char *noun)
+{
+    char digits[24];
+    int length = snprintf(digits, sizeof digits, "%" PRIu64, count);
+    phrase shown;
+    size_t used = 0;
+    for (int i = 0; i < length; i++) {
+        if (i && (length - i) % 3 == 0)
+            shown.text[used++] = ',';
+        shown.text[used++] = digits[i];
+    }
+    snprintf(shown.text + used, sizeof shown.text - used, "%s%s%s", *noun ? " " : "", noun,
+             *noun && count != 1 ? "s" : "");
+    return shown;
+}
+
+/* The length of the UTF-8 character at `text`, or 0 if that is not valid. */
+static int character_length(const unsigned char *text)
+{
+    unsigned lead = text[0];
+    if (lead < 0x80)
+        return 1;
+    if (lead < 0xc2 || lead > 0xf4)
+        return 0;
+    /* The second byte's range rules out overlong forms, surrogates and values above U+10FFFF. */
+    unsigned low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+    unsigned high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+    if (text[1] < low || text[1] > high)
+        return 0;
+    int length = 2 + (lead >= 0xe0) + (lead >= 0xf0);
+    for (int i = 2; i < length; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+    }
+    return length;
+}
+
+int print_text(FILE *out, const char *text)
+{
+    int width = 0;
+    for (const unsigned char *at = (const unsigned char *)text; *at;) {
+        int length = character_length(at);
+        bool plain = length && *at >= ' ' && *at != 0x7f && !(*at == 0xc2 && at[1] < 0xa0);
+        if (out && plain)
+            fwrite(at, 1, (size_t)length, out);
+        else if (out)
+            fprintf(out, "\\x%02x", *at);
+        width += plain ? 1 : 4;
+        at += plain ? length : 1;
+    }
+    return width;
+}
+
+void print_json_string(const char *text)
+{
+    putchar('"');
+    for (const unsigned char *at = (const unsigned char *)text; *at;) {
+        int length = character_length(at);
+        if (!length) /* As Python's surrogateescape reads a stray byte. */
+            printf("\\udc%02x", *at);
+        else if (*at == '"' || *at == '\\')
+            printf("\\%c", *at);
+        else if (*at < ' ' || *at == 0x7f || (*at == 0xc2 && at[1] < 0xa0))
+            printf("\\u%04x", at[length - 1]);
+        else
+            fwrite(at, 1, (size_t)length, stdout);
+        at += length ? length : 1;
+    }
+    putchar('"');
+}
+
+int print_dims(FILE *out, int ndim, const int64_t *dims)
+{
+    char text[RT_MAX_DIMS * 22 + 3] = "[";
+    size_t used = 1;
+    for (int d = 0; d < ndim; d++)
+        used +=
+            (size_t)snprintf(text + used, sizeof text - used, "%s%" PRId64, d ? ", " : "", dims[d]);
+    text[used] = ']';
+    return print_text(out, text);
+}
+
+static void print_message(const char *kind, const char *message)
+{
+    fflush(stdout);
+    fprintf(stderr, "retensor: %s: ", kind);
+    print_text(stderr, message);
+    fputc('\n', stderr);
+}
+
+int fail(const char *format, ...)
+{
+    char message[2 * sizeof(rt_error)];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    print_message("error", message);
+    return EXIT_ERROR;
+}
+
+void print_notes(const char *const *notes, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        print_message("note", notes[i]);
+}
+
+void *allocate(size_t count, size_t size)
+{
+    void *items = calloc(count ? count : 1, size);
+    if (!items)
+        exit(fail("out of memory"));
+    return items;
+}

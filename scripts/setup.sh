@@ -1,0 +1,75 @@
+#!/usr/bin/env bash
+# Installs what is missing for building (`setup.sh build`) or for testing too (`setup.sh test`).
+# On Debian and its relatives it uses apt; elsewhere it names the packages and stops.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# Each line is a Debian package, and a command that succeeds if that is already there.
+build_needs() {
+    cat <<'END'
+gcc command -v cc
+libc6-dev cc -E -include stdio.h -xc /dev/null
+cmake command -v cmake
+pkg-config command -v pkg-config
+libjansson-dev pkg-config --exists jansson
+libdeflate-dev pkg-config --exists libdeflate
+libpcre2-dev pkg-config --exists libpcre2-8
+zlib1g-dev pkg-config --exists zlib
+END
+}
+
+test_needs() {
+    cat <<'END'
+libcmocka-dev pkg-config --exists cmocka
+g++ command -v c++
+clang-format command -v clang-format
+clang-tidy command -v clang-tidy
+valgrind command -v valgrind
+strace command -v strace
+gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc
+libc6-dev-arm64-cross aarch64-linux-gnu-gcc -E -include stdio.h -xc /dev/null
+qemu-user command -v qemu-aarch64
+python3-venv python3 -m ensurepip --version
+END
+}
+
+install_missing() {
+    local missing=() package probe as_root=()
+    while read -r package probe; do
+        eval "$probe" >/dev/null 2>&1 || missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    if ! command -v apt-get >/dev/null || ! command -v "${as_root[0]:-true}" >/dev/null; then
+        echo "Please install these packages (by their Debian names): ${missing[*]}" >&2
+        exit 1
+    fi
+    echo "Installing ${missing[*]}" >&2
+    "${as_root[@]}" apt-get update -qq </dev/null
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq -y --no-install-recommends "${missing[@]}" </dev/null >/dev/null
+}
+
+# Each tests/requirements-NAME.txt is an environment. They are large, so they live in a cache.
+install_environments() {
+    local cache=${RETENSOR_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/retensor} list name
+    for list in tests/requirements-*.txt; do
+        name=${list#tests/requirements-}
+        name=${name%.txt}
+        cmp -s "$list" "$cache/$name/requirements.txt" && continue
+        echo "Installing the Python environment $cache/$name" >&2
+        python3 -m venv "$cache/$name"
+        "$cache/$name/bin/pip" install --quiet --requirement "$list"
+        cp "$list" "$cache/$name/requirements.txt"
+    done
+}
+
+case ${1:-} in
+build) install_missing < <(build_needs) ;;
+test)
+    install_missing < <(build_needs; test_needs)
+    install_environments
+    ;;
+*) echo "usage: $0 build|test" >&2; exit 2 ;;
+esac
