@@ -3,9 +3,11 @@
 #define RETENSOR_RETENSOR_H
 
 #include "retensor/checkpoint.h"
+#include "retensor/device.h"
 #include "retensor/dtype.h"
 #include "retensor/error.h"
 #include "retensor/jobs.h"
 #include "retensor/layout.h"
+#include "retensor/tensor.h"
 
 #endif

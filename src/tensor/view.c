@@ -46,16 +46,11 @@ bool rt_is_row_major(int ndim, const int64_t *extent, const int64_t *strides)
     return true;
 }
 
-static uint64_t magnitude(int64_t stride)
-{
-    return stride < 0 ? -(uint64_t)stride : (uint64_t)stride;
-}
-
 void rt_stride_order(int ndim, const int64_t *strides, int *order)
 {
     for (int d = 0; d < ndim; d++) {
         int at = d;
-        for (; at > 0 && magnitude(strides[order[at - 1]]) < magnitude(strides[d]); at--)
+        for (; at > 0 && rt_magnitude(strides[order[at - 1]]) < rt_magnitude(strides[d]); at--)
             order[at] = order[at - 1];
         order[at] = d;
     }
@@ -81,7 +76,7 @@ bool rt_view_fits(const rt_view *view, rt_dtype dtype, int ndim, const int64_t *
     for (int d = 0; d < ndim; d++) {
         uint64_t *side = view->strides[d] < 0 ? &bits_before : &bits_after;
         uint64_t reach;
-        if (rt_mul_overflows(magnitude(view->strides[d]), (uint64_t)extent[d] - 1, &reach) ||
+        if (rt_mul_overflows(rt_magnitude(view->strides[d]), (uint64_t)extent[d] - 1, &reach) ||
             rt_mul_overflows(reach, bits, &reach) || rt_add_overflows(*side, reach, side))
             return false;
     }

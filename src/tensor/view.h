@@ -26,6 +26,11 @@ static inline int64_t rt_volume(int ndim, const int64_t *extent)
     return volume;
 }
 
+static inline uint64_t rt_magnitude(int64_t stride)
+{
+    return stride < 0 ? -(uint64_t)stride : (uint64_t)stride;
+}
+
 bool rt_dims_equal(int ndim, const int64_t *a, const int64_t *b);
 
 /* Row-major strides, with `unit` for the last dimension. */

@@ -1,0 +1,211 @@
+/* Making, rebinding and releasing tensors. */
+#include "tensor/tensor.h"
+
+#include "base/numbers.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+
+/* Takes over the references in `elements`, and drops the block's on failure. */
+static rt_status new_tensor(const rt_elements *elements, rt_tensor **out, rt_error *err)
+{
+    rt_tensor *tensor = *out = rt_alloc(1, sizeof *tensor, err);
+    if (!tensor) {
+        rt_storage_release(&elements->block->storage);
+        return RT_ERR_NOMEM;
+    }
+    atomic_init(&tensor->references, 1);
+    atomic_init(&tensor->holders, 1);
+    tensor->elements = *elements;
+    if (elements->base)
+        atomic_fetch_add_explicit(&elements->base->holders, 1, memory_order_relaxed);
+    return RT_OK;
+}
+
+static void let_go(rt_tensor *tensor)
+{
+    if (tensor && atomic_fetch_sub(&tensor->holders, 1) == 1)
+        free(tensor);
+}
+
+rt_tensor *rt_tensor_retain(rt_tensor *tensor)
+{
+    if (tensor)
+        atomic_fetch_add_explicit(&tensor->references, 1, memory_order_relaxed);
+    return tensor;
+}
+
+void rt_tensor_release(rt_tensor *tensor)
+{
+    while (tensor && atomic_fetch_sub(&tensor->references, 1) == 1) {
+        rt_tensor *grad = tensor->attributes.grad;
+        free(tensor->attributes.name);
+        rt_storage_release(&tensor->elements.block->storage);
+        let_go(tensor->elements.base);
+        let_go(tensor);
+        tensor = grad;
+    }
+}
+
+/* Checks a caller's description, and fills in all but the place. */
+static rt_status describe(rt_dtype dtype, int ndim, const int64_t *shape, const int64_t *strides,
+                          rt_elements *out, rt_error *err)
+{
+    if (!rt_dtype_bits(dtype))
+        return rt_fail(err, RT_ERR_ARG, "%d is not a dtype", (int)dtype);
+    if (ndim < 0 || (ndim && !shape))
+        return rt_fail(err, RT_ERR_ARG, "a tensor of %d dimensions has no shape", ndim);
+    rt_status status = rt_shape_check(dtype, ndim, shape, err);
+    if (status != RT_OK) {
+        status = status == RT_ERR_LIMIT ? status : RT_ERR_ARG;
+        if (err)
+            err->status = status;
+        return status;
+    }
+    *out = (rt_elements){.dtype = dtype, .ndim = ndim};
+    for (int d = 0; d < ndim; d++) {
+        out->shape[d] = shape[d];
+        out->strides[d] = strides ? strides[d] : 0;
+    }
+    if (!strides)
+        rt_dense_strides(ndim, shape, 1, out->strides);
+    return RT_OK;
+}
+
+static rt_status allocate(rt_dtype dtype, int ndim, const int64_t *shape, const int64_t *strides,
+                          rt_device *device, rt_tensor **out, rt_error *err)
+{
+    *out = NULL;
+    rt_elements elements;
+    RT_TRY(describe(dtype, ndim, shape, strides, &elements, err));
+    uint64_t size = rt_dtype_bytes(dtype, (uint64_t)rt_volume(ndim, shape));
+    RT_TRY(rt_block_new(device, size, &elements.block, err));
+    return new_tensor(&elements, out, err);
+}
+
+rt_status rt_tensor_empty(rt_dtype dtype, int ndim, const int64_t *shape, rt_device *device,
+                          rt_tensor **out, rt_error *err)
+{
+    return allocate(dtype, ndim, shape, NULL, device ? device : rt_device_host(), out, err);
+}
+
+rt_status rt_tensor_empty_like(const rt_tensor *model, rt_dtype dtype, rt_device *device,
+                               rt_tensor **out, rt_error *err)
+{
+    const rt_elements *like = &model->elements;
+    int64_t strides[RT_MAX_DIMS];
+    rt_tensor_packed_strides(model, strides);
+    return allocate(dtype ? dtype : like->dtype, like->ndim, like->shape, strides,
+                    device ? device : like->block->device, out, err);
+}
+
+/* How many bytes the elements take before the first one's address, and from there on. */
+static rt_status measure(const rt_elements *elements, uint64_t *before, uint64_t *after,
+                         rt_error *err)
+{
+    if (rt_elements_reach(elements, before, after))
+        return RT_OK;
+    return rt_fail(err, RT_ERR_ARG, "strides %s are too large for shape %s",
+                   rt_show_dims(elements->ndim, elements->strides).text,
+                   rt_show_dims(elements->ndim, elements->shape).text);
+}
+
+rt_status rt_tensor_wrap(void *data, rt_dtype dtype, int ndim, const int64_t *shape,
+                         const rt_wrap_opts *opts, rt_tensor **out, rt_error *err)
+{
+    *out = NULL;
+    rt_wrap_opts options;
+    rt_elements elements;
+    uint64_t before, after;
+    RT_TRY(rt_options_read(opts, RT_WRAP_READ_ONLY, &options, sizeof options, err));
+    RT_TRY(describe(dtype, ndim, shape, options.strides, &elements, err));
+    RT_TRY(measure(&elements, &before, &after, err));
+
+    rt_device *device = options.device ? options.device : rt_device_host();
+    uintptr_t address = (uintptr_t)data;
+    bool is_meta = device == rt_device_meta();
+    if (after && !is_meta && (address <= before || after > UINTPTR_MAX - address))
+        return rt_fail(err, RT_ERR_ARG, "a tensor of shape %s cannot lie at address %#" PRIxPTR,
+                       rt_show_dims(ndim, shape).text, address);
+
+    unsigned char *first = is_meta || !data ? NULL : (unsigned char *)data - before;
+    rt_block *block = elements.block = rt_block_wrap(device, first, before + after, err);
+    if (!block)
+        return RT_ERR_NOMEM;
+    elements.offset = before;
+    RT_TRY(new_tensor(&elements, out, err));
+    block->read_only = options.flags & RT_WRAP_READ_ONLY;
+    block->release = options.release;
+    block->release_context = options.release_context;
+    return RT_OK;
+}
+
+/* Puts `view` at `offset` elements from the first of `base`. An empty view needs no room. */
+static rt_status place(rt_elements *view, const rt_elements *base, int64_t offset, rt_error *err)
+{
+    uint64_t before, after, size = base->block->storage.size;
+    int64_t bits, at;
+    RT_TRY(measure(view, &before, &after, err));
+    if (rt_mul_overflows(offset, (int64_t)rt_dtype_bits(base->dtype), &bits) ||
+        rt_add_overflows(base->offset, bits / 8, &at) || at < (int64_t)before ||
+        (uint64_t)at + after > size)
+        return rt_fail(err, RT_ERR_ARG,
+                       "a view of shape %s and strides %s at offset %" PRId64
+                       " leaves its base's %" PRIu64 " bytes",
+                       rt_show_dims(view->ndim, view->shape).text,
+                       rt_show_dims(view->ndim, view->strides).text, offset, size);
+    if (bits % 8)
+        return rt_fail(err, RT_ERR_ARG, "a view of %s at offset %" PRId64 " starts inside a byte",
+                       rt_dtype_name(base->dtype), offset);
+    view->offset = (uint64_t)at;
+    return RT_OK;
+}
+
+rt_status rt_tensor_view(rt_tensor *base, int64_t offset, int ndim, const int64_t *shape,
+                         const int64_t *strides, rt_tensor **out, rt_error *err)
+{
+    *out = NULL;
+    RT_TRY(rt_tensor_check_given(base, "base", err));
+    rt_elements view;
+    RT_TRY(describe(base->elements.dtype, ndim, shape, strides, &view, err));
+    RT_TRY(place(&view, &base->elements, offset, err));
+    view.block = base->elements.block;
+    view.base = base->elements.base ? base->elements.base : base;
+    rt_storage_retain(&view.block->storage);
+    return new_tensor(&view, out, err);
+}
+
+static rt_elements alias_of(const rt_tensor *source)
+{
+    rt_elements alias = source->elements;
+    alias.base = NULL;
+    rt_storage_retain(&alias.block->storage);
+    return alias;
+}
+
+rt_status rt_tensor_detach(const rt_tensor *source, rt_tensor **out, rt_error *err)
+{
+    *out = NULL;
+    RT_TRY(rt_tensor_check_given(source, "source", err));
+    rt_elements alias = alias_of(source);
+    return new_tensor(&alias, out, err);
+}
+
+void rt_tensor_rebind(rt_tensor *tensor, const rt_tensor *source)
+{
+    rt_block *old_block = tensor->elements.block;
+    rt_tensor *old_base = tensor->elements.base;
+    tensor->elements = alias_of(source);
+    rt_storage_release(&old_block->storage);
+    let_go(old_base);
+}
+
+void rt_tensor_exchange(rt_tensor *a, rt_tensor *b)
+{
+    rt_tensor_attributes attributes = a->attributes;
+    rt_elements elements = a->elements;
+    a->attributes = b->attributes;
+    a->elements = b->elements;
+    b->attributes = attributes;
+    b->elements = elements;
+}
