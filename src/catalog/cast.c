@@ -3,7 +3,6 @@
 
 #include "base/names.h"
 #include "catalog/config.h"
-#include "kernels/kernels.h"
 
 #include <string.h>
 
@@ -75,7 +74,7 @@ static rt_status check_quantised(const rt_catalog *out, rt_map *narrow, rt_error
 
 static rt_status mark(rt_entry *entry, rt_dtype dtype, rt_error *err)
 {
-    if (!rt_dtype_is_packed(entry->dtype) && rt_cast_find(entry->dtype, dtype)) {
+    if (!rt_dtype_is_packed(entry->dtype)) {
         entry->cast_to = dtype;
         return RT_OK;
     }

@@ -91,23 +91,23 @@ static rt_status scatter(const rt_workspace *space, const rt_operand *to, const 
 }
 
 /* Finds the first element that overflowed, and says so. The message lacks the tensor. */
-static int64_t describe_overflow(const rt_stretch_cast *cast, const unsigned char *elements,
+static int64_t describe_overflow(rt_dtype from, rt_dtype to, const unsigned char *elements,
                                  size_t count, rt_error *err)
 {
-    size_t size = rt_dtype_size(cast->from), at = 0;
+    size_t size = rt_dtype_size(from), at = 0;
     unsigned char result[16];
-    while (at + 1 < count && !cast->run(elements + at * size, result, 1))
+    while (at + 1 < count && !rt_cast(from, elements + at * size, to, result, 1))
         at++;
     double value;
-    if (cast->from == RT_F64)
+    if (from == RT_F64)
         memcpy(&value, elements + at * size, size);
     else
-        rt_cast_find(cast->from, RT_F64)(elements + at * size, &value, 1);
+        rt_cast(from, elements + at * size, RT_F64, &value, 1);
     rt_error_set(
         err, RT_ERR_OVERFLOW,
         "the value %.9g overflows %s; leave the tensor as it is with --keep-dtype, or pass "
         "--allow-overflow",
-        value, rt_dtype_name(cast->to));
+        value, rt_dtype_name(to));
     return (int64_t)at;
 }
 
@@ -116,8 +116,8 @@ static rt_status band_overflowed(const rt_transfer *transfer, const rt_box *band
 {
     const rt_operand *from = &transfer->from;
     int ndim = from->entry->ndim;
-    rt_stretch_cast cast = {transfer->cast, from->entry->dtype, transfer->to.entry->dtype};
-    int64_t at = describe_overflow(&cast, elements, (size_t)rt_volume(ndim, band->extent), err);
+    int64_t at = describe_overflow(from->entry->dtype, transfer->to.entry->dtype, elements,
+                                   (size_t)rt_volume(ndim, band->extent), err);
 
     rt_box element = {0}, part;
     for (int d = ndim - 1; d >= 0; d--) {
@@ -142,12 +142,14 @@ static rt_status move_band(const rt_plan *plan, const rt_workspace *space,
     unsigned char *target = in_place(&transfer->to, band);
     unsigned char *elements = in_place(&transfer->from, band);
     if (!elements) {
-        elements = target && !transfer->cast ? target : space->bands;
+        elements = target && !transfer->casts ? target : space->bands;
         RT_TRY(gather(space, &transfer->from, band, elements, second, err));
     }
-    if (transfer->cast) {
+    if (transfer->casts) {
         unsigned char *cast = target ? target : second;
-        if (transfer->cast(elements, cast, count) && !(plan->opts.flags & RT_RUN_ALLOW_OVERFLOW))
+        if (rt_cast(transfer->from.entry->dtype, elements, transfer->to.entry->dtype, cast,
+                    count) &&
+            !(plan->opts.flags & RT_RUN_ALLOW_OVERFLOW))
             return band_overflowed(transfer, band, elements, err);
         elements = cast;
     }
@@ -188,20 +190,20 @@ rt_status rt_band_run(const rt_plan *plan, const rt_workspace *space, const rt_t
 rt_status rt_stretch_run(const rt_plan *plan, const rt_stretch *stretch, uint64_t *bytes,
                          rt_error *err)
 {
-    const rt_stretch_cast *cast = stretch->cast;
-    if (!cast) {
-        *bytes += stretch->count;
+    rt_dtype from = stretch->from_dtype, to = stretch->to_dtype;
+    size_t size = stretch->count * rt_dtype_size(from);
+    *bytes += size;
+    if (from == to) {
         if (stretch->from)
-            memcpy(stretch->to, stretch->from, stretch->count);
+            memcpy(stretch->to, stretch->from, size);
         else
-            memset(stretch->to, 0, stretch->count);
+            memset(stretch->to, 0, size);
         return RT_OK;
     }
-    *bytes += stretch->count * rt_dtype_size(cast->from);
-    if (!cast->run(stretch->from, stretch->to, stretch->count) ||
+    if (!rt_cast(from, stretch->from, to, stretch->to, stretch->count) ||
         plan->opts.flags & RT_RUN_ALLOW_OVERFLOW)
         return RT_OK;
-    describe_overflow(cast, stretch->from, stretch->count, err);
-    rt_error_prefix(err, "tensor '%s': ", cast->name);
+    describe_overflow(from, to, stretch->from, stretch->count, err);
+    rt_error_prefix(err, "tensor '%s': ", stretch->name);
     return RT_ERR_OVERFLOW;
 }

@@ -21,7 +21,7 @@ typedef struct rt_operand {
 typedef struct rt_transfer {
     rt_operand from;
     rt_operand to; /* The destination; or for a visit, the second tensor if there is one. */
-    rt_cast_fn cast;
+    bool casts;
     bool is_visit;
     rt_band_visitor visit;
     void *context;
@@ -33,17 +33,12 @@ typedef struct rt_transfer {
 
 /* Adjacent elements of host memory need no band: they go straight to their place. */
 typedef struct rt_stretch {
-    const unsigned char *from;
+    const unsigned char *from; /* NULL for zeros. */
     unsigned char *to;
-    size_t count;                       /* Of elements if there is a cast; otherwise of bytes. */
-    const struct rt_stretch_cast *cast; /* Or NULL. */
-} rt_stretch;
-
-typedef struct rt_stretch_cast {
-    rt_cast_fn run;
-    rt_dtype from, to;
+    size_t count;
+    rt_dtype from_dtype, to_dtype;
     const char *name;
-} rt_stretch_cast;
+} rt_stretch;
 
 /* One thread's buffers. */
 typedef struct rt_workspace {

@@ -128,7 +128,7 @@ static void buffer_widths(const rt_transfer *transfer, size_t *first, size_t *re
     }
     *first = from;
     *rest = has_replicas(&transfer->from) ? from : 0;
-    if (transfer->cast)
+    if (transfer->casts)
         *rest = RT_MAX(*rest, to);
 }
 
@@ -177,16 +177,6 @@ static rt_status add_each_box(rt_plan *plan, rt_transfer transfer, rt_error *err
     return RT_OK;
 }
 
-static rt_status find_cast(const char *name, rt_dtype from, rt_dtype to, rt_cast_fn *out,
-                           rt_error *err)
-{
-    *out = rt_dtype_is_packed(from) || rt_dtype_is_packed(to) ? NULL : rt_cast_find(from, to);
-    if (*out || from == to)
-        return RT_OK;
-    return rt_fail(err, RT_ERR_UNSUPPORTED, "tensor '%s': cannot cast %s to %s", name,
-                   rt_dtype_name(from), rt_dtype_name(to));
-}
-
 /* Checks that two tensors can be paired, and describes packed ones as bytes. `*b` may be NULL. */
 static rt_status pair_up(rt_plan *plan, const rt_entry **a, const rt_entry **b, rt_error *err)
 {
@@ -197,8 +187,10 @@ static rt_status pair_up(rt_plan *plan, const rt_entry **a, const rt_entry **b, 
                        rt_show_dims(second->ndim, second->shape).text);
     if (!rt_dtype_is_packed(first->dtype) && !rt_dtype_is_packed(second->dtype))
         return RT_OK;
-    rt_cast_fn none;
-    RT_TRY(find_cast(first->label.name, first->dtype, second->dtype, &none, err));
+    if (first->dtype != second->dtype)
+        return rt_fail(err, RT_ERR_UNSUPPORTED, "tensor '%s': cannot cast %s to %s",
+                       first->label.name, rt_dtype_name(first->dtype),
+                       rt_dtype_name(second->dtype));
     return rt_entry_bytes(first) ? rt_entries_as_bytes(&plan->arena, a, b, err) : RT_OK;
 }
 
@@ -207,8 +199,8 @@ rt_status rt_plan_add(rt_plan *plan, const rt_entry *from, const rt_entry *to, r
     RT_TRY(pair_up(plan, &from, &to, err));
     if (!rt_entry_bytes(from))
         return RT_OK;
-    rt_transfer transfer = {.start = zeros, .extent = from->shape};
-    RT_TRY(find_cast(from->label.name, from->dtype, to->dtype, &transfer.cast, err));
+    rt_transfer transfer = {
+        .casts = from->dtype != to->dtype, .start = zeros, .extent = from->shape};
     RT_TRY(new_source(plan, from, &transfer.from, err));
     RT_TRY(rt_operand_new(&plan->arena, to, &transfer.to, err));
     bool wants_all = rt_operand_prove_cover(&transfer.to, NULL) == RT_OK;
@@ -237,10 +229,10 @@ static rt_status close_batch(rt_plan *plan, rt_error *err)
     return RT_OK;
 }
 
-/* Cuts `rest` into stretches of at most a task each. Sizes are of one of the things it counts. */
-static rt_status add_stretches(rt_plan *plan, rt_stretch rest, size_t from_size, size_t to_size,
-                               rt_error *err)
+/* Cuts `rest` into stretches of at most a task each. */
+static rt_status add_stretches(rt_plan *plan, rt_stretch rest, rt_error *err)
 {
+    size_t from_size = rt_dtype_size(rest.from_dtype), to_size = rt_dtype_size(rest.to_dtype);
     plan->total_bytes += rest.count * from_size;
     plan->totals.bytes_read += rest.count * from_size;
     while (rest.count) {
@@ -286,24 +278,20 @@ rt_status rt_plan_add_copy(rt_plan *plan, const char *name, int ndim, const int6
                            const rt_view *to, rt_error *err)
 {
     from_dtype = from->storage ? from_dtype : to_dtype;
-    if (rt_dtype_is_packed(from_dtype) || !is_one_stretch(ndim, shape, from, to)) {
+    if (rt_dtype_is_packed(from_dtype) || rt_dtype_is_packed(to_dtype) ||
+        !is_one_stretch(ndim, shape, from, to)) {
         rt_entry *source, *target;
         RT_TRY(view_as_entry(plan, name, ndim, shape, from_dtype, from, &source, err));
         RT_TRY(view_as_entry(plan, name, ndim, shape, to_dtype, to, &target, err));
         return rt_plan_add(plan, source, target, err);
     }
     rt_stretch stretch = {from->storage ? from->storage->bytes + from->offset : NULL,
-                          to->storage->bytes + to->offset, (size_t)rt_volume(ndim, shape)};
-    if (from_dtype == to_dtype) {
-        stretch.count *= rt_dtype_size(to_dtype);
-        return add_stretches(plan, stretch, 1, 1, err);
-    }
-    rt_stretch_cast cast = {.from = from_dtype, .to = to_dtype, .name = name};
-    RT_TRY(find_cast(name, from_dtype, to_dtype, &cast.run, err));
-    stretch.cast = rt_arena_copy(&plan->arena, &cast, 1, sizeof cast, err);
-    if (!stretch.cast)
-        return RT_ERR_NOMEM;
-    return add_stretches(plan, stretch, rt_dtype_size(from_dtype), rt_dtype_size(to_dtype), err);
+                          to->storage->bytes + to->offset,
+                          (size_t)rt_volume(ndim, shape),
+                          from_dtype,
+                          to_dtype,
+                          name};
+    return add_stretches(plan, stretch, err);
 }
 
 static rt_status allocate_workspaces(rt_plan *plan, rt_workspace *spaces, size_t size,

@@ -143,6 +143,10 @@ static rt_status check_one_model(const indexed_folder *hub, const rt_map *shards
 static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_error *err)
 {
     const rt_listed *index = find_index(folder);
+    if (catalog->origin.opts.layout)
+        return rt_fail(err, RT_ERR_ARG,
+                       "%s: --src-layout describes rank files, but this index lists whole tensors",
+                       index->path);
     json_t *json;
     RT_TRY(rt_json_load(index->path, &json, err));
     catalog->origin.stem = rt_hub_special_stem(index->name);

@@ -7,14 +7,8 @@
 
 #include "kernels/dtype.h"
 
-/* Casts `count` adjacent elements. Returns whether a finite value overflowed the destination's
- * range, in which case that element is what PyTorch gives. */
-typedef bool (*rt_cast_fn)(const void *from, void *to, size_t count);
-
-/* NULL if there is no such cast, or if the two types are the same. */
-rt_cast_fn rt_cast_find(rt_dtype from, rt_dtype to);
-
-/* The same cast in one call. The types must differ. */
+/* Casts `count` adjacent elements between any two different types. Returns whether a finite value
+ * overflowed the destination's range, in which case that element is what PyTorch gives. */
 bool rt_cast(rt_dtype from_dtype, const void *from, rt_dtype to_dtype, void *to, size_t count);
 
 /* Copies a box of `ndim` dimensions, which may be 0. Strides are in bytes and may be negative, and

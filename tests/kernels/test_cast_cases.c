@@ -103,7 +103,7 @@ static void test_pair(rt_dtype from, rt_dtype to)
     for (size_t i = 0; i < COUNT; i++)
         values[i] = 1 << random_below(from == RT_BOOL || to == RT_BOOL ? 1 : 7);
     bool overflowed = rt_cast(RT_F64, values, from, source, COUNT);
-    overflowed |= rt_cast_find(from, to)(source, target, COUNT);
+    overflowed |= rt_cast(from, source, to, target, COUNT);
     overflowed |= rt_cast(to, target, RT_F64, results, COUNT);
     for (size_t i = 0; i < COUNT; i++)
         CHECK(!overflowed && results[i] == values[i], "%s to %s", rt_dtype_name(from),
@@ -114,10 +114,7 @@ static void test_all_pairs(void)
 {
     for (rt_dtype from = RT_BOOL; from <= RT_F4; from++) {
         for (rt_dtype to = RT_BOOL; to <= RT_F4; to++) {
-            bool exists = from != to && !rt_dtype_is_packed(from) && !rt_dtype_is_packed(to);
-            CHECK((rt_cast_find(from, to) != NULL) == exists, "%s to %s", rt_dtype_name(from),
-                  rt_dtype_name(to));
-            if (exists)
+            if (from != to && !rt_dtype_is_packed(from) && !rt_dtype_is_packed(to))
                 test_pair(from, to);
         }
     }
