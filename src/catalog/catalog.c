@@ -88,6 +88,14 @@ rt_status rt_catalog_defer(rt_catalog *catalog, void (*release)(void *object), v
     return RT_OK;
 }
 
+void *rt_catalog_deferred(const rt_catalog *catalog, void (*release)(void *object))
+{
+    const struct rt_cleanup *cleanup = catalog->keeper->cleanups;
+    while (cleanup && cleanup->release != release)
+        cleanup = cleanup->next;
+    return cleanup ? cleanup->object : NULL;
+}
+
 rt_status rt_catalog_file_range(rt_catalog *catalog, rt_file *file, uint64_t offset, uint64_t size,
                                 rt_storage **out, rt_error *err)
 {

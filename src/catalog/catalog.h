@@ -12,7 +12,8 @@ typedef enum rt_value_kind {
     RT_VALUE_INTEGER, /* In `integer`. */
     RT_VALUE_REAL,    /* In `real`. */
     RT_VALUE_TEXT,    /* UTF-8 in `bytes`. */
-    RT_VALUE_PICKLE   /* Any other Python object, in `bytes` as the opcodes that push it. */
+    RT_VALUE_PICKLE,  /* Other plain Python data, in `bytes` as the opcodes that push it. */
+    RT_VALUE_OPAQUE   /* An object that no output can hold. `bytes` says what it was. */
 } rt_value_kind;
 
 /* Something that is not a tensor, such as a step count. */
@@ -79,6 +80,9 @@ void rt_catalog_free(rt_catalog *catalog);
 /* Calls `release(object)` when the catalog's keeper is freed, or at once if this fails. */
 rt_status rt_catalog_defer(rt_catalog *catalog, void (*release)(void *object), void *object,
                            rt_error *err);
+
+/* The object that was last deferred with `release`, or NULL. Drafts share a resource this way. */
+void *rt_catalog_deferred(const rt_catalog *catalog, void (*release)(void *object));
 
 /* Storage for a range of a file, which lives as long as the catalog's keeper. */
 rt_status rt_catalog_file_range(rt_catalog *catalog, rt_file *file, uint64_t offset, uint64_t size,

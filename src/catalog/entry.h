@@ -9,7 +9,8 @@ typedef enum rt_key_kind {
     RT_KEY_TEXT,    /* A dict's string key. */
     RT_KEY_INTEGER, /* A dict's integer key, in decimal. */
     RT_KEY_LIST,    /* A position in a list. */
-    RT_KEY_TUPLE
+    RT_KEY_TUPLE,
+    RT_KEY_ALONE /* A made-up name for a file's only object, which had none. */
 } rt_key_kind;
 
 typedef struct rt_key {
