@@ -37,6 +37,7 @@ add_library(core OBJECT ${core_sources})
 target_include_directories(core PUBLIC include PRIVATE src)
 target_link_libraries(core PUBLIC PkgConfig::DEPENDENCIES Threads::Threads m)
 include(cmake/kernels.cmake)
+include(cmake/embed.cmake)
 
 add_library(retensor SHARED)
 target_link_libraries(retensor PRIVATE core)

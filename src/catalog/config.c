@@ -1,6 +1,6 @@
 #include "catalog/config.h"
 
-#include "base/json.h"
+#include "base/names.h"
 #include "base/numbers.h"
 
 #include <string.h>
@@ -67,6 +67,57 @@ static size_t string_length(const char *quote)
     while (quote[length] && quote[length] != '"')
         length += quote[length] == '\\' && quote[length + 1] ? 2 : 1;
     return length + (quote[length] == '"');
+}
+
+static size_t non_finite_length(const char *at)
+{
+    static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
+    for (size_t i = 0; i < RT_COUNT_OF(words); i++) {
+        if (rt_starts_with(at, words[i]))
+            return strlen(words[i]);
+    }
+    return 0;
+}
+
+/* Python writes numbers that JSON does not have. */
+static void replace_non_finite(const char *config, rt_text *out)
+{
+    rt_text_put(out, "");
+    for (const char *at = config; *at;) {
+        size_t length = non_finite_length(at);
+        if (length) {
+            rt_text_put(out, "null");
+        } else {
+            length = *at == '"' ? string_length(at) : 1 + strcspn(at + 1, "\"NI-");
+            rt_text_add(out, at, length);
+        }
+        at += length;
+    }
+}
+
+static rt_status parse_config(const char *origin, const rt_text *text, json_t **out, rt_error *err)
+{
+    *out = json_loadb(text->bytes, text->size, 0, NULL);
+    /* The stricter parser fails too, and says why. */
+    return *out ? RT_OK : rt_json_parse(origin, text->bytes, text->size, out, err);
+}
+
+rt_status rt_config_load(const rt_catalog *catalog, const char *name, json_t **out, rt_error *err)
+{
+    *out = NULL;
+    rt_text text = {0}, standard = {0};
+    rt_status status = rt_companion_read(catalog, name, &text, err);
+    if (status == RT_OK && text.bytes) {
+        replace_non_finite(text.bytes, &standard);
+        status = rt_text_status(&standard, err);
+        if (status == RT_OK)
+            status = parse_config(name, &standard, out, err);
+        if (status != RT_OK)
+            rt_error_prefix(err, "%s: ", catalog->origin.path);
+    }
+    rt_text_free(&text);
+    rt_text_free(&standard);
+    return status;
 }
 
 static bool names_float_type(const char *quote)

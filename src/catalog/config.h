@@ -3,6 +3,7 @@
 #ifndef RT_CATALOG_CONFIG_H
 #define RT_CATALOG_CONFIG_H
 
+#include "base/json.h"
 #include "catalog/catalog.h"
 
 /* Appends a companion's content to `text` as UTF-8. `text->bytes` stays NULL if there is none. */
@@ -12,6 +13,10 @@ rt_status rt_companion_read(const rt_catalog *catalog, const char *name, rt_text
 /* Adds or replaces a companion, with a copy of `text`. */
 rt_status rt_companion_set(rt_catalog *catalog, const char *name, const rt_text *text,
                            rt_error *err);
+
+/* Parses a companion such as "config.json"; `*out` is NULL if there is none. As in Python, the last
+ * of a repeated key counts. NaN and Infinity read as null. Release `*out` with json_decref(). */
+rt_status rt_config_load(const rt_catalog *catalog, const char *name, json_t **out, rt_error *err);
 
 /* Changes each "dtype" and "torch_dtype" that names a floating-point type, at any depth. */
 rt_status rt_config_set_dtype(rt_catalog *catalog, rt_dtype dtype, rt_error *err);
