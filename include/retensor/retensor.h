@@ -4,10 +4,13 @@
 
 #include "retensor/checkpoint.h"
 #include "retensor/device.h"
+#include "retensor/dlpack.h"
 #include "retensor/dtype.h"
 #include "retensor/error.h"
+#include "retensor/flat.h"
 #include "retensor/jobs.h"
 #include "retensor/layout.h"
 #include "retensor/tensor.h"
+#include "retensor/vector.h"
 
 #endif

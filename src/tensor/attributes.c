@@ -76,8 +76,7 @@ rt_status rt_tensor_check_grad(const rt_tensor *tensor, const rt_tensor *grad, c
                                rt_error *err)
 {
     const rt_elements *own = &tensor->elements, *its = &grad->elements;
-    if (rt_tensors_agree_in_shape(tensor, grad) && own->dtype == its->dtype &&
-        own->block->device == its->block->device)
+    if (rt_tensors_agree_in_kind(tensor, grad))
         return RT_OK;
     return rt_fail(err, RT_ERR_ARG,
                    "tensor '%s': %s %s on %s cannot have a gradient of %s %s on %s", name,

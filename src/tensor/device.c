@@ -1,12 +1,10 @@
 #include "tensor/device.h"
 
+#include "retensor/dlpack.h"
+
 #include <string.h>
 
-enum {
-    DLPACK_CPU = 1
-};
-
-static rt_device host = {.ops = {.name = "cpu", .dlpack_type = DLPACK_CPU}};
+static rt_device host = {.ops = {.name = "cpu", .dlpack_type = RT_DL_CPU}};
 static rt_device meta = {.ops = {.name = "meta"}};
 
 rt_device *rt_device_host(void)

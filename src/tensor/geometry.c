@@ -10,6 +10,13 @@ bool rt_tensors_agree_in_shape(const rt_tensor *a, const rt_tensor *b)
            rt_dims_equal(a->elements.ndim, a->elements.shape, b->elements.shape);
 }
 
+bool rt_tensors_agree_in_kind(const rt_tensor *a, const rt_tensor *b)
+{
+    return a->elements.dtype == b->elements.dtype &&
+           a->elements.block->device == b->elements.block->device &&
+           rt_tensors_agree_in_shape(a, b);
+}
+
 bool rt_elements_reach(const rt_elements *elements, uint64_t *before, uint64_t *after)
 {
     *before = *after = 0;
@@ -61,12 +68,57 @@ bool rt_tensors_coincide(const rt_tensor *a, const rt_tensor *b)
     return true;
 }
 
+static bool is_dense(const rt_elements *elements)
+{
+    return rt_is_dense(elements->ndim, elements->shape, elements->strides);
+}
+
+bool rt_tensors_are_tied(const rt_tensor *a, const rt_tensor *b)
+{
+    const rt_elements *one = &a->elements, *other = &b->elements;
+    if (rt_tensors_coincide(a, b))
+        return true;
+    return first_address(one) == first_address(other) && share_addresses(a, b) &&
+           one->dtype == other->dtype && rt_tensor_element_count(a) == rt_tensor_element_count(b) &&
+           is_dense(one) && is_dense(other);
+}
+
+/* The bytes that a tensor spans within each `period` bytes, counted from its lowest address. */
+static uint64_t width_within(const rt_elements *elements, uint64_t period)
+{
+    uint64_t size = rt_dtype_size(elements->dtype), width = size;
+    for (int d = 0; d < elements->ndim; d++) {
+        uint64_t stride = rt_magnitude(elements->strides[d]) * size;
+        width += stride % period ? stride * (uint64_t)(elements->shape[d] - 1) : 0;
+    }
+    return width;
+}
+
+/* Whether, within each step of one of the first's dimensions, the two keep to their own sides. */
+static bool are_interleaved(const rt_elements *one, const rt_elements *other, uintptr_t one_first,
+                            uintptr_t other_first)
+{
+    if (rt_dtype_is_packed(one->dtype) || rt_dtype_is_packed(other->dtype))
+        return false;
+    for (int d = 0; d < one->ndim; d++) {
+        uint64_t period = rt_magnitude(one->strides[d]) * rt_dtype_size(one->dtype);
+        if (!period || one->shape[d] == 1)
+            continue;
+        uint64_t ahead = (other_first % period + period - one_first % period) % period;
+        if (width_within(one, period) <= ahead && ahead + width_within(other, period) <= period)
+            return true;
+    }
+    return false;
+}
+
 bool rt_tensors_overlap(const rt_tensor *a, const rt_tensor *b)
 {
     if (!share_addresses(a, b))
         return false;
     rt_span one = rt_tensor_span(a), other = rt_tensor_span(b);
-    return one.first < other.end && other.first < one.end;
+    return one.first < other.end && other.first < one.end &&
+           !are_interleaved(&a->elements, &b->elements, one.first, other.first) &&
+           !are_interleaved(&b->elements, &a->elements, other.first, one.first);
 }
 
 /* True unless each dimension steps over all that the faster ones reach. */

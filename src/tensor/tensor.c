@@ -191,10 +191,16 @@ rt_status rt_tensor_detach(const rt_tensor *source, rt_tensor **out, rt_error *e
     return new_tensor(&alias, out, err);
 }
 
+static bool differ_in_elements(const rt_tensor *a, const rt_tensor *b)
+{
+    return a->elements.block != b->elements.block || !rt_tensors_coincide(a, b);
+}
+
 void rt_tensor_rebind(rt_tensor *tensor, const rt_tensor *source)
 {
     rt_block *old_block = tensor->elements.block;
     rt_tensor *old_base = tensor->elements.base;
+    tensor->version += differ_in_elements(tensor, source);
     tensor->elements = alias_of(source);
     rt_storage_release(&old_block->storage);
     let_go(old_base);
@@ -202,6 +208,10 @@ void rt_tensor_rebind(rt_tensor *tensor, const rt_tensor *source)
 
 void rt_tensor_exchange(rt_tensor *a, rt_tensor *b)
 {
+    bool moves = differ_in_elements(a, b);
+    a->version += moves;
+    b->version += moves;
+
     rt_tensor_attributes attributes = a->attributes;
     rt_elements elements = a->elements;
     a->attributes = b->attributes;

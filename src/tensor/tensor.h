@@ -30,6 +30,7 @@ struct rt_tensor {
     /* One for each view of it, and one for all the references. A view keeps only this structure
      * alive, so a view that is its own base's gradient makes no cycle. */
     atomic_size_t holders;
+    uint64_t version; /* How often it has come to stand for other elements. */
     rt_tensor_attributes attributes;
     rt_elements elements;
 };
@@ -83,6 +84,8 @@ static inline rt_status rt_tensor_check_given(const rt_tensor *tensor, const cha
 }
 
 bool rt_tensors_agree_in_shape(const rt_tensor *a, const rt_tensor *b);
+/* In shape, dtype and device. */
+bool rt_tensors_agree_in_kind(const rt_tensor *a, const rt_tensor *b);
 
 /* The bytes taken before the first element's address, and from there on. False on overflow. */
 bool rt_elements_reach(const rt_elements *elements, uint64_t *before, uint64_t *after);
@@ -98,7 +101,11 @@ rt_span rt_tensor_span(const rt_tensor *tensor);
 /* Whether they are the same elements in the same order, as tied weights are. */
 bool rt_tensors_coincide(const rt_tensor *a, const rt_tensor *b);
 
-/* Whether their spans meet. Interleaved tensors count, though they may share no element. */
+/* Whether they are the same elements in any order, as a weight and its transpose are. */
+bool rt_tensors_are_tied(const rt_tensor *a, const rt_tensor *b);
+
+/* Whether they may share a byte. Different columns of one matrix are seen not to, but not every
+ * interleaving is. */
 bool rt_tensors_overlap(const rt_tensor *a, const rt_tensor *b);
 
 /* Refuses a gradient of another shape, dtype or device. */
