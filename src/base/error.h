@@ -30,6 +30,22 @@ void rt_error_set_os(rt_error *err, int os_error, const char *format, ...) RT_PR
 void rt_error_prefix(rt_error *err, const char *format, ...) RT_PRINTF(2, 3);
 void rt_error_append(rt_error *err, const char *format, ...) RT_PRINTF(2, 3);
 
+/* What to hand a caller's callback, which may fail without a word. */
+static inline rt_error rt_callback_error(void)
+{
+    return (rt_error){.message = "the callback failed"};
+}
+
+/* Returns `status`. If that is a failure, `cause` describes it, and is copied to `err`. */
+static inline rt_status rt_error_pass_on(rt_status status, const rt_error *cause, rt_error *err)
+{
+    if (status != RT_OK && err) {
+        *err = *cause;
+        err->status = status;
+    }
+    return status;
+}
+
 /* Copies a caller's options, which start with `struct_size` and `flags`, into `out`. NULL and
  * missing fields read as zero; unknown fields and flags are refused unless they are zero. */
 rt_status rt_options_read(const void *given, unsigned known_flags, void *out, size_t size,

@@ -12,10 +12,8 @@ static bool is_cast_target(rt_dtype dtype)
            dtype == RT_F8_E4M3 || dtype == RT_F8_E5M2;
 }
 
-/* Finds the scale that gives a narrow tensor's values their meaning: a neighbour of `m.weight` such
- * as `m.weight_scale_inv` or `m.scales`. */
-static rt_status find_scale(const rt_catalog *catalog, const char *name, const rt_entry **scale,
-                            rt_error *err)
+rt_status rt_catalog_find_scale(const rt_catalog *catalog, const char *name, const rt_entry **scale,
+                                rt_error *err)
 {
     static const char *const endings[] = {"_scale_inv", "_scale", "_scales", ".scale", ".absmax"};
     static const char *const siblings[] = {"scale", "scales", "scale_weight", "weight_scale"};
@@ -42,7 +40,7 @@ static rt_status find_scale(const rt_catalog *catalog, const char *name, const r
 static rt_status refuse_scaled(const rt_catalog *source, const rt_entry *entry, rt_error *err)
 {
     const rt_entry *scale;
-    RT_TRY(find_scale(source, entry->label.name, &scale, err));
+    RT_TRY(rt_catalog_find_scale(source, entry->label.name, &scale, err));
     if (!scale)
         return RT_OK;
     rt_error_set(

@@ -21,6 +21,11 @@ rt_status rt_rule_rename(const rt_catalog *in, const char *rule, rt_catalog *out
 rt_status rt_rule_cast(const rt_catalog *in, rt_dtype dtype, const char *const *keep,
                        rt_catalog *out, rt_error *err);
 
+/* Finds the scale that gives a narrow tensor's values their meaning: a neighbour of `m.weight` such
+ * as `m.weight_scale_inv` or `m.scales`. NULL if there is none. */
+rt_status rt_catalog_find_scale(const rt_catalog *catalog, const char *name, const rt_entry **scale,
+                                rt_error *err);
+
 /* For writing rules. */
 
 /* Changes a label, which is copied afterwards; a NULL name drops the tensor or the value. */

@@ -48,33 +48,41 @@ rt_status rt_report_add_notes(rt_report *report, const rt_catalog *catalog, rt_e
     return RT_OK;
 }
 
-void rt_report_count_tensors(rt_report *report, const rt_catalog *catalog)
+void rt_report_count_tensor(rt_report *report, const rt_entry *entry)
 {
-    report->info.tensor_count = catalog->entries.count;
-    for (size_t i = 0; i < catalog->entries.count; i++) {
-        const rt_entry *entry = catalog->entries.items[i];
-        bool unchecked = false;
-        for (size_t p = 0; p < entry->piece_count; p++) {
-            const rt_storage *storage = entry->pieces[p].view.storage;
-            unchecked |= storage && !storage->crc_use;
-        }
-        report->info.tensors_without_checksum += unchecked;
+    bool unchecked = false;
+    for (size_t p = 0; p < entry->piece_count; p++) {
+        const rt_storage *storage = entry->pieces[p].view.storage;
+        unchecked |= storage && !storage->crc_use;
     }
+    report->info.tensor_count++;
+    report->info.tensors_without_checksum += unchecked;
 }
 
-rt_status rt_report_add_totals(rt_report *report, const rt_plan *plan, rt_error *err)
+void rt_report_count_tensors(rt_report *report, const rt_catalog *catalog)
+{
+    for (size_t i = 0; i < catalog->entries.count; i++)
+        rt_report_count_tensor(report, catalog->entries.items[i]);
+}
+
+void rt_report_take_totals(rt_report *report, const rt_plan *plan)
 {
     const rt_plan_totals *totals = rt_plan_describe(plan);
     report->info.bytes_read = totals->bytes_read;
     report->info.memory += totals->memory;
     report->info.checksums_passed = totals->checksums_passed;
     report->info.checksums_skipped = totals->checksums_skipped;
-    if (!totals->checksums_skipped)
+}
+
+rt_status rt_report_add_totals(rt_report *report, const rt_plan *plan, rt_error *err)
+{
+    rt_report_take_totals(report, plan);
+    if (!report->info.checksums_skipped)
         return RT_OK;
     return rt_notes_add(&report->notes, err,
                         "%zu of the source's checksums went unchecked, since the job needed only "
                         "part of what they cover; `retensor verify` checks them all",
-                        totals->checksums_skipped);
+                        report->info.checksums_skipped);
 }
 
 rt_status rt_report_deliver(rt_report *report, rt_status status, rt_report **out)

@@ -20,7 +20,9 @@ rt_status rt_report_add_finding(rt_report *report, const rt_finding *finding, rt
 rt_status rt_report_add_notes(rt_report *report, const rt_catalog *catalog, rt_error *err);
 /* Counts the tensors, and those with no checksum. */
 void rt_report_count_tensors(rt_report *report, const rt_catalog *catalog);
-/* Takes the plan's totals, and notes checksums that were left unchecked. */
+void rt_report_count_tensor(rt_report *report, const rt_entry *entry);
+/* Both take the plan's totals. The second also notes checksums that were left unchecked. */
+void rt_report_take_totals(rt_report *report, const rt_plan *plan);
 rt_status rt_report_add_totals(rt_report *report, const rt_plan *plan, rt_error *err);
 
 /* Ends a job: hands the report over if all went well and `out` wants it, and otherwise frees it.

@@ -14,19 +14,15 @@ typedef struct rebuilding {
 static rt_status replace_node(const rebuilding *job, const rt_tree *node, rt_tree **out,
                               rt_error *err)
 {
-    /* Stands if the callback fails without a word. */
-    rt_error cause = {.message = "the callback failed"};
+    rt_error cause = rt_callback_error();
     rt_tree *result = NULL;
     rt_status status = job->replace(job->context, &node, &result, &cause);
     if (status == RT_OK && (!result || result->info.parent || result == job->root))
         status = rt_fail(&cause, RT_ERR_ARG, "the callback must give a new root");
-    if (status == RT_OK) {
+    if (rt_error_pass_on(status, &cause, err) == RT_OK)
         *out = result;
-    } else if (err) {
-        *err = cause;
-        err->status = status;
+    else
         rt_tree_blame(job->root, node, err);
-    }
     return status;
 }
 
