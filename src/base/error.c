@@ -60,6 +60,15 @@ void rt_error_append(rt_error *err, const char *format, ...)
     va_end(args);
 }
 
+rt_status rt_error_blame_caller(rt_status status, rt_error *err)
+{
+    if (status != RT_ERR_FORMAT)
+        return status;
+    if (err)
+        err->status = RT_ERR_ARG;
+    return RT_ERR_ARG;
+}
+
 rt_status rt_options_read(const void *given, unsigned known_flags, void *out, size_t size,
                           rt_error *err)
 {

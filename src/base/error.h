@@ -46,6 +46,10 @@ static inline rt_status rt_error_pass_on(rt_status status, const rt_error *cause
     return status;
 }
 
+/* Returns `status`, with RT_ERR_ARG for RT_ERR_FORMAT: for checks that arguments share with files.
+ */
+rt_status rt_error_blame_caller(rt_status status, rt_error *err);
+
 /* Copies a caller's options, which start with `struct_size` and `flags`, into `out`. NULL and
  * missing fields read as zero; unknown fields and flags are refused unless they are zero. */
 rt_status rt_options_read(const void *given, unsigned known_flags, void *out, size_t size,

@@ -9,14 +9,6 @@
 
 #define LARGEST_FILE (256 * RT_MIB)
 
-static void add_code_point(rt_text *out, uint32_t code)
-{
-    int tail = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    rt_text_add_le(out, 1, tail ? (0xff80u >> tail) | (code >> (6 * tail)) : code);
-    while (tail--)
-        rt_text_add_le(out, 1, 0x80 | ((code >> (6 * tail)) & 0x3f));
-}
-
 /* A lone surrogate comes out as invalid UTF-8, which the parser then reports with its line. */
 static void add_utf16(rt_text *out, const unsigned char *bytes, size_t size, bool big_endian)
 {
@@ -31,7 +23,7 @@ static void add_utf16(rt_text *out, const unsigned char *bytes, size_t size, boo
             unit = (unit & 0xfc00) == 0xdc00 ? 0x10000 + ((high & 0x3ff) << 10) + (unit & 0x3ff)
                                              : high;
         if (at || unit != 0xfeff)
-            add_code_point(out, unit);
+            rt_text_add_code_point(out, unit);
         high = 0;
     }
 }

@@ -52,6 +52,14 @@ void rt_text_add_le(rt_text *text, int width, uint64_t value)
     rt_text_add(text, bytes, (size_t)width);
 }
 
+void rt_text_add_code_point(rt_text *text, uint32_t code)
+{
+    int tail = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    rt_text_add_le(text, 1, tail ? (0xff80u >> tail) | (code >> (6 * tail)) : code);
+    while (tail--)
+        rt_text_add_le(text, 1, 0x80 | ((code >> (6 * tail)) & 0x3f));
+}
+
 void rt_text_pad(rt_text *text, char filler, size_t multiple)
 {
     while (!text->failed && text->size % multiple)

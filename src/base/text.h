@@ -20,6 +20,8 @@ void rt_text_put(rt_text *text, const char *string);
 void rt_text_format(rt_text *text, const char *format, ...) RT_PRINTF(2, 3);
 /* The low `width` bytes of `value`, little-endian. */
 void rt_text_add_le(rt_text *text, int width, uint64_t value);
+/* In UTF-8. */
+void rt_text_add_code_point(rt_text *text, uint32_t code);
 /* Repeats `filler` until the size is a multiple of `multiple`. */
 void rt_text_pad(rt_text *text, char filler, size_t multiple);
 rt_status rt_text_status(const rt_text *text, rt_error *err);
