@@ -95,6 +95,11 @@ void print_notes(const char *const *notes, size_t count);
 /* calloc() that ends the command when memory runs out. */
 void *allocate(size_t count, size_t size);
 
+/* strategy.c */
+
+void print_strategy_table(const rt_layout *strategy, const char *path);
+void print_strategy_json(const rt_layout *strategy);
+
 /* table.c */
 
 void print_tensor_table(const rt_checkpoint *checkpoint, bool all);

@@ -1,5 +1,9 @@
 #include "cli.h"
 
+#include <sys/stat.h>
+
+#define LARGEST_STRATEGY (64 << 20)
+
 static void print_json_parts(const rt_checkpoint *checkpoint, size_t index, int ndim)
 {
     fputs(", \"parts\": [", stdout);
@@ -62,12 +66,37 @@ static void print_heading(const rt_checkpoint *checkpoint, const char *path)
            show_count(elements, "element").text, show_size(size).text);
 }
 
+/* Opening a layout reads all of it, which a broken checkpoint or a pipe should be spared. */
+static bool may_be_strategy(const char *path)
+{
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return false;
+    return S_ISDIR(info.st_mode) || (S_ISREG(info.st_mode) && info.st_size <= LARGEST_STRATEGY);
+}
+
+/* False if the source is no strategy. */
+static bool inspect_strategy(const arguments *args)
+{
+    const char *path = args->paths[0];
+    rt_layout *layout;
+    if (args->src_layout || !may_be_strategy(path) || rt_layout_open(path, &layout, NULL) != RT_OK)
+        return false;
+    bool is_strategy = rt_layout_strategy_item(layout, 0) != NULL;
+    if (is_strategy && args->json)
+        print_strategy_json(layout);
+    else if (is_strategy)
+        print_strategy_table(layout, path);
+    rt_layout_free(layout);
+    return is_strategy;
+}
+
 int run_inspect(arguments *args)
 {
     rt_checkpoint *checkpoint;
     rt_error err;
     if (open_source(args, args->paths[0], args->src_layout, &checkpoint, &err) != RT_OK)
-        return fail("%s", err.message);
+        return inspect_strategy(args) ? EXIT_DONE : fail("%s", err.message);
     if (args->json) {
         print_json(checkpoint);
     } else {

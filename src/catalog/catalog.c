@@ -193,13 +193,34 @@ static rt_status adopt_values(rt_catalog *catalog, const rt_catalog *draft, rt_m
     return RT_OK;
 }
 
+/* Metadata may speak of a tensor that only one file has, so each file adds its new keys. */
+static rt_status adopt_metadata(rt_catalog *catalog, const rt_origin *draft, rt_error *err)
+{
+    const rt_origin *own = &catalog->origin;
+    rt_map keys = {0};
+    RT_LIST(rt_metadatum) all = {0};
+    rt_status status = RT_OK;
+    for (size_t i = 0; status == RT_OK && i < own->metadata_count + draft->metadata_count; i++) {
+        rt_metadatum pair =
+            i < own->metadata_count ? own->metadata[i] : draft->metadata[i - own->metadata_count];
+        if (!rt_map_get(&keys, pair.key))
+            status = rt_list_push(&all, pair, err);
+        if (status == RT_OK)
+            status = rt_map_put(&keys, pair.key, catalog, err);
+    }
+    if (status == RT_OK && all.count > own->metadata_count)
+        status = rt_catalog_set_metadata(catalog, all.items, all.count, err);
+    rt_map_free(&keys);
+    free(all.items);
+    return status;
+}
+
 rt_status rt_catalog_adopt(rt_catalog *catalog, const rt_catalog *draft, rt_error *err)
 {
     const rt_origin *origin = &draft->origin;
-    if (!catalog->origin.format) {
+    if (!catalog->origin.format)
         catalog->origin.format = origin->format;
-        RT_TRY(rt_catalog_set_metadata(catalog, origin->metadata, origin->metadata_count, err));
-    }
+    RT_TRY(adopt_metadata(catalog, origin, err));
     for (size_t i = 0; i < draft->notes.count; i++)
         RT_TRY(rt_notes_add(&catalog->notes, err, "%s", draft->notes.items[i]));
     rt_map names = {0};

@@ -102,7 +102,7 @@ rt_status rt_catalog_add_copy(rt_catalog *catalog, const rt_entry *source, rt_er
 /* Copies the value, and sets its position to the end of the catalog. */
 rt_status rt_catalog_add_value(rt_catalog *catalog, const rt_value *value, rt_error *err);
 
-/* Takes over a draft's notes and values; and its format and metadata, if it is the first. */
+/* Takes over a draft's notes, values and metadata; and its format, if it is the first. */
 rt_status rt_catalog_adopt(rt_catalog *catalog, const rt_catalog *draft, rt_error *err);
 
 /* Replaces the metadata with a copy of these pairs. */

@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "formats/companions.h"
 #include "formats/hub.h"
+#include "formats/mindspore/mindspore.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/strangers.h"
 
@@ -15,6 +16,7 @@
 /* The first to claim a file or a folder reads it, so the particular comes before the general. */
 static const rt_format *const formats[] = {
     &rt_format_hub_index,
+    &rt_format_mindspore,
     &rt_format_safetensors,
 };
 

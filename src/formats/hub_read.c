@@ -140,19 +140,14 @@ static rt_status check_one_model(const indexed_folder *hub, const rt_map *shards
     return RT_OK;
 }
 
-static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_error *err)
+rt_status rt_hub_read_shards(const rt_listing *folder, const char *index_path, json_t *weight_map,
+                             rt_catalog *catalog, rt_error *err)
 {
-    const rt_listed *index = find_index(folder);
     if (catalog->origin.opts.layout)
         return rt_fail(err, RT_ERR_ARG,
                        "%s: --src-layout describes rank files, but this index lists whole tensors",
-                       index->path);
-    json_t *json;
-    RT_TRY(rt_json_load(index->path, &json, err));
-    catalog->origin.stem = rt_hub_special_stem(index->name);
-
-    indexed_folder hub = {folder, index->path, json_object_get(json, "weight_map"),
-                          .catalog = catalog};
+                       index_path);
+    indexed_folder hub = {folder, index_path, weight_map, .catalog = catalog};
     rt_map seen = {0};
     rt_status status = list_shards(&hub, &seen, err);
     if (status == RT_OK)
@@ -161,6 +156,17 @@ static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_e
         status = read_shards(&hub, err);
     rt_map_free(&seen);
     free((void *)hub.shards.items);
+    return status;
+}
+
+static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_error *err)
+{
+    const rt_listed *index = find_index(folder);
+    json_t *json;
+    RT_TRY(rt_json_load(index->path, &json, err));
+    catalog->origin.stem = rt_hub_special_stem(index->name);
+    rt_status status =
+        rt_hub_read_shards(folder, index->path, json_object_get(json, "weight_map"), catalog, err);
     json_decref(json);
     return status;
 }

@@ -70,7 +70,8 @@ static rt_status check_numbered(const rt_listing *files, rt_error *err)
     return RT_OK;
 }
 
-rt_status rt_loose_read_ranks(const rt_listing *files, rt_catalog *catalog, rt_error *err)
+static rt_status read_ranks(const rt_listing *files, bool may_omit_replicas, rt_catalog *catalog,
+                            rt_error *err)
 {
     const rt_layout *layout = catalog->origin.opts.layout;
     if (files->count != (size_t)layout->rank_count)
@@ -82,11 +83,21 @@ rt_status rt_loose_read_ranks(const rt_listing *files, rt_catalog *catalog, rt_e
     for (size_t i = 0; status == RT_OK && i < files->count; i++)
         status = rt_format_read_draft(catalog, files->items[i].path, &ranks[i], err);
     if (status == RT_OK)
-        status = rt_layout_assemble(layout, ranks, catalog, err);
+        status = rt_layout_assemble(layout, ranks, may_omit_replicas, catalog, err);
     for (size_t i = 0; i < files->count; i++)
         rt_catalog_free(ranks[i]);
     free((void *)ranks);
     return status;
+}
+
+rt_status rt_loose_read_ranks(const rt_listing *files, rt_catalog *catalog, rt_error *err)
+{
+    return read_ranks(files, false, catalog, err);
+}
+
+rt_status rt_loose_read_sparse_ranks(const rt_listing *files, rt_catalog *catalog, rt_error *err)
+{
+    return read_ranks(files, true, catalog, err);
 }
 
 static rt_status take_all(rt_catalog *catalog, const rt_catalog *draft, rt_error *err)

@@ -1,72 +1,195 @@
-/* Joins rank files that do not describe themselves. The layout says where each part belongs; the
- * parts' shapes give only the full size, and must then be exactly what the layout would cut. */
+/* Joins the slices of ranks that do not describe themselves. The layout says where each belongs;
+ * their shapes give only the full size, and must then be exactly what the layout would cut. */
 #include "layout/layout.h"
 
 #include "base/numbers.h"
+#include "base/tally.h"
 
-typedef struct assembly {
+typedef struct joining {
     const rt_layout *layout;
-    rt_catalog *const *ranks;
-    const rt_entry **locals; /* The tensor in hand, by rank. */
-    rt_catalog *out;
+    const rt_layout_rule *rule;
+    const char *name;
+    const rt_holding *holdings;
+    const rt_holding *first;          /* Of the ranks that should have the tensor and do. */
+    const rt_layout_rule *first_rule; /* Of that rank's stage. */
     rt_arena scratch;
-} assembly;
+} joining;
 
-static rt_status find_locals(assembly *job, const rt_entry *first, int first_rank, rt_error *err)
+static const rt_entry *local_of(const joining *job, int rank)
+{
+    return rt_layout_rule_on(job->rule, rank) ? job->holdings[rank].local : NULL;
+}
+
+static rt_status find_first(joining *job, rt_error *err)
 {
     for (int rank = 0; rank < job->layout->rank_count; rank++) {
-        const char *path = job->ranks[rank]->origin.path;
-        const rt_entry *local = job->locals[rank] =
-            rt_catalog_find(job->ranks[rank], first->label.name);
-        if (!local)
-            return rt_fail(err, RT_ERR_FORMAT, "%s: tensor '%s' is missing, although %s has it",
-                           path, first->label.name, job->ranks[first_rank]->origin.path);
-        if (local->ndim != first->ndim)
+        const rt_entry *local = local_of(job, rank);
+        if (local && !job->first) {
+            job->first = &job->holdings[rank];
+            job->first_rule = rt_layout_rule_on(job->rule, rank);
+        }
+        if (local && local->ndim != job->first->local->ndim)
             return rt_fail(err, RT_ERR_FORMAT, "%s: tensor '%s' has %d dimensions, but %d in %s",
-                           path, first->label.name, local->ndim, first->ndim,
-                           job->ranks[first_rank]->origin.path);
+                           job->holdings[rank].holder, job->name, local->ndim,
+                           job->first->local->ndim, job->first->holder);
+    }
+    if (job->first)
+        return RT_OK;
+    return rt_fail(err, RT_ERR_FORMAT, "%s: tensor '%s' is on stage %d, but no rank there has it",
+                   job->layout->origin, job->name, job->rule->stage);
+}
+
+/* Adds up the distinct parts of a dimension, as the first stage holds them. */
+static rt_status joined_size(joining *job, int dim, int64_t *size, rt_error *err)
+{
+    const rt_layout_rule *rule = job->first_rule;
+    size_t count = (size_t)rt_layout_part_count(rule, dim);
+    const rt_holding **parts = rt_arena_alloc(&job->scratch, count, sizeof *parts, err);
+    if (!parts)
+        return RT_ERR_NOMEM;
+    for (int rank = 0; rank < job->layout->rank_count; rank++) {
+        const rt_holding **part = &parts[rt_layout_part_of(rule, dim, rank)];
+        const rt_holding *holding = &job->holdings[rank];
+        if (rt_layout_rule_on(job->rule, rank) == rule &&
+            (!*part || (holding->local && !(*part)->local)))
+            *part = holding;
+    }
+    *size = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!parts[i]->local)
+            return rt_fail(err, RT_ERR_FORMAT,
+                           "%s: tensor '%s' is missing, and no other rank has its slice, although "
+                           "%s has another",
+                           parts[i]->holder, job->name, job->first->holder);
+        if (rt_add_overflows(*size, parts[i]->local->shape[dim], size))
+            *size = INT64_MAX; /* Refused as a shape. */
     }
     return RT_OK;
 }
 
-/* Adds up dimension `dim` over the ranks that differ from `rank` along the axes from `axis` on. */
-static int64_t joined_size(const assembly *job, const rt_split *split, int dim, int axis, int rank)
+static rt_status find_shape(joining *job, int64_t *shape, rt_error *err)
 {
-    if (axis == split->count)
-        return job->locals[rank]->shape[dim];
-    int64_t size = 0;
-    for (int i = 0; i < split->axes[axis].size; i++) {
-        int64_t part = joined_size(job, split, dim, axis + 1, rank + i * split->axes[axis].stride);
-        if (rt_add_overflows(size, part, &size))
-            return INT64_MAX; /* Refused as a shape. */
+    const rt_layout_rule *rule = job->first_rule;
+    for (int d = 0; d < job->first->local->ndim; d++) {
+        /* MindSpore does not save a slice of no rows, so listed rows are not counted from slices.
+         */
+        if (d == 0 && rule->row_starts)
+            shape[d] = rule->row_starts[rt_split_size(&rule->splits[0])];
+        else
+            RT_TRY(joined_size(job, d, &shape[d], err));
     }
-    return size;
+    return RT_OK;
 }
 
-static rt_status assemble_entry(assembly *job, const rt_entry *first, int first_rank, rt_error *err)
+static rt_status place_slices(joining *job, rt_arena *arena, rt_entry *entry, rt_error *err)
 {
-    RT_TRY(find_locals(job, first, first_rank, err));
-    const rt_layout_rule *rule = rt_layout_find(job->layout, first->label.name);
-    int64_t shape[RT_MAX_DIMS];
-    for (int d = 0; d < first->ndim; d++)
-        shape[d] =
-            d < rule->split_count ? joined_size(job, &rule->splits[d], d, 0, 0) : first->shape[d];
-
-    rt_entry *entry;
-    RT_TRY(rt_catalog_add(job->out, &first->label, first->dtype, first->ndim, shape, &entry, err));
     for (int rank = 0; rank < job->layout->rank_count; rank++) {
+        const rt_entry *local = local_of(job, rank);
+        if (!local)
+            continue;
         rt_shard *shard;
-        RT_TRY(rt_layout_shard(job->layout, rule, entry, rank, &job->scratch, &shard, err));
-        rt_status status =
-            rt_entry_add_shard(&job->out->arena, entry, shard, job->locals[rank], rank, err);
+        RT_TRY(rt_layout_shard(job->layout, job->rule, entry, rank, &job->scratch, &shard, err));
+        rt_status status = rt_entry_add_shard(arena, entry, shard, local, rank, err);
         if (status != RT_OK) {
-            rt_error_prefix(err, "%s: ", job->ranks[rank]->origin.path);
+            rt_error_prefix(err, "%s: ", job->holdings[rank].holder);
             rt_error_append(err, " under the layout %s", job->layout->origin);
             return status;
         }
     }
-    rt_arena_free(&job->scratch);
     return RT_OK;
+}
+
+/* Where the next piece of `entry` starts or ends along `dim`, after `at`. */
+static int64_t next_edge(const rt_entry *entry, int dim, int64_t at)
+{
+    int64_t edge = entry->shape[dim];
+    for (size_t i = 0; i < entry->piece_count; i++) {
+        int64_t start = entry->pieces[i].start[dim], end = start + entry->pieces[i].extent[dim];
+        if (end > at)
+            edge = RT_MIN(edge, start > at ? start : end);
+    }
+    return edge;
+}
+
+/* Stages may cut a tensor that they share in different ways. Cutting each piece at the edges of all
+ * others, one dimension after another, gives the copies equal boxes, so that they are compared. */
+static rt_status align_replicas(rt_arena *arena, rt_entry *entry, rt_error *err)
+{
+    for (int dim = 0; entry->piece_count && dim < entry->ndim; dim++) {
+        const rt_entry before = *entry;
+        entry->piece_count = entry->piece_capacity = 0;
+        rt_box slab = {0};
+        for (int d = 0; d < entry->ndim; d++)
+            slab.extent[d] = entry->shape[d];
+        for (; slab.start[dim] < entry->shape[dim]; slab.start[dim] += slab.extent[dim]) {
+            slab.extent[dim] = next_edge(&before, dim, slab.start[dim]) - slab.start[dim];
+            RT_TRY(rt_entry_add_part(arena, entry, slab.start, &before, slab.start, slab.extent,
+                                     RT_NO_RANK, err));
+        }
+    }
+    return RT_OK;
+}
+
+static rt_status join(joining *job, const rt_label *label, rt_arena *arena, rt_entry **out,
+                      rt_error *err)
+{
+    int64_t shape[RT_MAX_DIMS];
+    RT_TRY(find_first(job, err));
+    RT_TRY(find_shape(job, shape, err));
+    const rt_entry *first = job->first->local;
+    rt_status status = rt_entry_new(arena, label, first->dtype, first->ndim, shape, out, err);
+    if (status != RT_OK) {
+        rt_error_prefix(err, "%s: ", job->first->holder);
+        return status;
+    }
+    RT_TRY(place_slices(job, arena, *out, err));
+    return job->rule->next_stage ? align_replicas(arena, *out, err) : RT_OK;
+}
+
+rt_status rt_layout_join(const rt_layout *layout, const rt_label *label, const rt_holding *holdings,
+                         rt_arena *arena, rt_entry **out, rt_error *err)
+{
+    joining job = {layout, rt_layout_find(layout, label->name), label->name, holdings};
+    rt_status status = join(&job, label, arena, out, err);
+    rt_arena_free(&job.scratch);
+    return status;
+}
+
+typedef struct assembly {
+    const rt_layout *layout;
+    rt_catalog *const *ranks;
+    bool may_omit_replicas;
+    rt_catalog *out;
+    rt_holding *holdings; /* The tensor in hand, by rank. */
+    rt_tally strays;      /* Tensors that ranks of another stage have too. */
+} assembly;
+
+static rt_status find_holdings(assembly *job, const char *name, const char *seen_in, rt_error *err)
+{
+    const rt_layout_rule *rule = rt_layout_find(job->layout, name);
+    bool has_strays = false;
+    for (int rank = 0; rank < job->layout->rank_count; rank++) {
+        const rt_catalog *file = job->ranks[rank];
+        const rt_entry *local = rt_catalog_find(file, name);
+        bool belongs = rt_layout_rule_on(rule, rank) != NULL;
+        if (belongs && !local && !job->may_omit_replicas)
+            return rt_fail(err, RT_ERR_FORMAT, "%s: tensor '%s' is missing, although %s has it",
+                           file->origin.path, name, seen_in);
+        has_strays |= local && !belongs;
+        job->holdings[rank] = (rt_holding){file->origin.path, local};
+    }
+    if (has_strays)
+        rt_tally_add(&job->strays, name);
+    return RT_OK;
+}
+
+static rt_status assemble_entry(assembly *job, const rt_label *label, const char *seen_in,
+                                rt_error *err)
+{
+    rt_entry *entry;
+    RT_TRY(find_holdings(job, label->name, seen_in, err));
+    RT_TRY(rt_layout_join(job->layout, label, job->holdings, &job->out->arena, &entry, err));
+    return rt_catalog_add_borrowed(job->out, label, entry, NULL, err);
 }
 
 static rt_status assemble_all(assembly *job, rt_error *err)
@@ -74,12 +197,17 @@ static rt_status assemble_all(assembly *job, rt_error *err)
     for (int rank = 0; rank < job->layout->rank_count; rank++) {
         const rt_catalog *local = job->ranks[rank];
         for (size_t i = 0; i < local->entries.count; i++) {
-            if (!rt_catalog_find(job->out, local->entries.items[i]->label.name))
-                RT_TRY(assemble_entry(job, local->entries.items[i], rank, err));
+            const rt_label *label = &local->entries.items[i]->label;
+            if (!rt_catalog_find(job->out, label->name))
+                RT_TRY(assemble_entry(job, label, local->origin.path, err));
         }
         RT_TRY(rt_catalog_adopt(job->out, local, err));
     }
-    return rt_layout_check_rules(job->layout, job->out, err);
+    RT_TRY(rt_layout_check_rules(job->layout, job->out, err));
+    RT_TRY(rt_layout_note_unmatched(job->layout, job->out, err));
+    return rt_tally_note(&job->strays, job->out->origin.path,
+                         "copies on ranks outside the tensor's pipeline stage are not read",
+                         &job->out->notes, err);
 }
 
 static rt_status record_mesh(const rt_layout *layout, rt_catalog *out, rt_error *err)
@@ -96,13 +224,12 @@ static rt_status record_mesh(const rt_layout *layout, rt_catalog *out, rt_error 
     return status;
 }
 
-rt_status rt_layout_assemble(const rt_layout *layout, rt_catalog *const *ranks, rt_catalog *out,
-                             rt_error *err)
+rt_status rt_layout_assemble(const rt_layout *layout, rt_catalog *const *ranks,
+                             bool may_omit_replicas, rt_catalog *out, rt_error *err)
 {
-    assembly job = {.layout = layout, .ranks = ranks, .out = out};
-    job.locals = rt_alloc((size_t)layout->rank_count, sizeof *job.locals, err);
-    rt_status status = job.locals ? assemble_all(&job, err) : RT_ERR_NOMEM;
-    free((void *)job.locals);
-    rt_arena_free(&job.scratch);
+    assembly job = {layout, ranks, may_omit_replicas, out};
+    job.holdings = rt_alloc((size_t)layout->rank_count, sizeof *job.holdings, err);
+    rt_status status = job.holdings ? assemble_all(&job, err) : RT_ERR_NOMEM;
+    free(job.holdings);
     return status == RT_OK ? record_mesh(layout, out, err) : status;
 }

@@ -1,6 +1,7 @@
 #include "layout/layout.h"
 
 #include "base/names.h"
+#include "base/tally.h"
 #include "catalog/rules.h"
 
 #include <string.h>
@@ -24,6 +25,8 @@ void rt_layout_free(rt_layout *layout)
     if (!layout)
         return;
     free(layout->rules.items);
+    free(layout->items.items);
+    rt_map_free(&layout->by_name);
     rt_arena_free(&layout->arena);
     free(layout);
 }
@@ -57,8 +60,23 @@ void rt_layout_show_mesh(const rt_layout *layout, rt_text *text)
         rt_text_format(text, "%s%s=%d", i ? ", " : "", layout->axes[i].name, layout->axes[i].size);
 }
 
+static rt_status check_strategy(const rt_layout *layout, const rt_catalog *catalog, rt_error *err)
+{
+    for (size_t i = 0; i < layout->items.count; i++) {
+        if (rt_catalog_find(catalog, layout->items.items[i].name))
+            return RT_OK;
+    }
+    const char *first = layout->items.items[0].name;
+    rt_error_set(err, RT_ERR_ARG, "%s: the strategy names no tensor of %s, which has no '%s'",
+                 layout->origin, catalog->origin.path, first);
+    rt_catalog_suggest(catalog, first, err);
+    return RT_ERR_ARG;
+}
+
 rt_status rt_layout_check_rules(const rt_layout *layout, const rt_catalog *catalog, rt_error *err)
 {
+    if (layout->items.count)
+        return check_strategy(layout, catalog, err);
     for (size_t i = 0; i < layout->rules.count; i++) {
         const char *const globs[] = {layout->rules.items[i].match, NULL};
         rt_status status = rt_rule_check_globs(catalog, "match", globs, err);
@@ -70,42 +88,35 @@ rt_status rt_layout_check_rules(const rt_layout *layout, const rt_catalog *catal
     return RT_OK;
 }
 
+rt_status rt_layout_note_unmatched(const rt_layout *layout, rt_catalog *catalog, rt_error *err)
+{
+    rt_tally unnamed = {0}, absent = {0};
+    for (size_t i = 0; layout->items.count && i < catalog->entries.count; i++) {
+        const char *name = catalog->entries.items[i]->label.name;
+        if (!rt_map_get(&layout->by_name, name))
+            rt_tally_add(&unnamed, name);
+    }
+    for (size_t i = 0; i < layout->items.count; i++) {
+        const rt_strategy_item *item = &layout->items.items[i];
+        bool is_first_stage = rt_layout_find(layout, item->name)->stage == item->stage;
+        if (is_first_stage && !rt_catalog_find(catalog, item->name))
+            rt_tally_add(&absent, item->name);
+    }
+    RT_TRY(rt_tally_note(&unnamed, layout->origin, "not in the strategy, so whole on every rank",
+                         &catalog->notes, err));
+    return rt_tally_note(&absent, layout->origin, "in the strategy, but not in the checkpoint",
+                         &catalog->notes, err);
+}
+
 const rt_layout_rule *rt_layout_find(const rt_layout *layout, const char *name)
 {
     static const rt_layout_rule whole = {.match = "*"};
+    const rt_layout_rule *named = rt_map_get(&layout->by_name, name);
+    if (named)
+        return named;
     for (size_t i = 0; i < layout->rules.count; i++) {
         if (rt_glob_matches(layout->rules.items[i].match, name))
             return &layout->rules.items[i];
     }
     return &whole;
-}
-
-static rt_run cut(const rt_split *split, int64_t size, int rank)
-{
-    rt_run run = {0, size};
-    for (int i = 0; i < split->count; i++) {
-        const rt_axis *axis = &split->axes[i];
-        run = rt_run_chunk(run, axis->size, rank / axis->stride % axis->size);
-    }
-    return run;
-}
-
-rt_status rt_layout_shard(const rt_layout *layout, const rt_layout_rule *rule,
-                          const rt_entry *entry, int rank, rt_arena *arena, rt_shard **out,
-                          rt_error *err)
-{
-    RT_TRY(rt_shard_new(arena, entry->ndim, entry->shape, out, err));
-    for (int d = 0; d < rule->split_count; d++) {
-        if (!rule->splits[d].count)
-            continue;
-        if (d >= entry->ndim)
-            return rt_fail(
-                err, RT_ERR_ARG,
-                "%s: the rule for '%s' splits dimension %d, but tensor '%s' has shape %s",
-                layout->origin, rule->match, d, entry->label.name,
-                rt_show_dims(entry->ndim, entry->shape).text);
-        rt_run run = cut(&rule->splits[d], entry->shape[d], rank);
-        RT_TRY(rt_shard_set_runs(arena, *out, d, &run, 1, err));
-    }
-    return RT_OK;
 }

@@ -23,18 +23,35 @@ typedef struct rt_split {
     int count;
 } rt_split;
 
-typedef struct rt_layout_rule {
+typedef struct rt_layout_rule rt_layout_rule;
+struct rt_layout_rule {
     const char *match;
     const rt_split *splits; /* For the leading dimensions. */
     int split_count;
-} rt_layout_rule;
+
+    /* Only the ranks at `stage` along the axis hold the tensor; all do if the axis has size 0. */
+    rt_axis stage_axis;
+    int stage;
+    const rt_layout_rule *next_stage; /* For the same tensor, where stages share it. */
+
+    /* A tensor map lists every dimension, and its cuts must be even. It can also cut the first
+     * dimension in these ways. */
+    bool is_tensor_map;
+    const int64_t *row_starts; /* Of each part of an uneven split, and then the end. */
+    int field_count;           /* Each of this many equal runs of rows is cut on its own. */
+    int optimizer_parts;       /* A rank keeps one of this many parts of its rows, ... */
+    rt_split replicas;         /* ... taking turns with the ranks along these axes. */
+};
 
 struct rt_layout {
     const char *origin; /* What messages call the layout. */
     rt_axis axes[RT_MAX_AXES];
     int axis_count;
     int rank_count;
-    RT_LIST(rt_layout_rule) rules;
+    RT_LIST(rt_layout_rule) rules; /* Matched as globs, in order. */
+    /* A strategy has these instead, and finds its rules by exact name. */
+    RT_LIST(rt_strategy_item) items;
+    rt_map by_name;
     rt_arena arena;
 };
 
@@ -43,22 +60,50 @@ rt_status rt_layout_new(const char *origin, rt_layout **out, rt_error *err);
 /* Adds an axis that changes faster than those before it. Add all axes before any rule. */
 rt_status rt_layout_add_axis(rt_layout *layout, const char *name, int64_t size, rt_error *err);
 
-/* Fails if a rule matches no tensor. */
+/* Fails if a rule matches no tensor. A strategy also names state that checkpoints leave out, so it
+ * fails only if it names none of the tensors. */
 rt_status rt_layout_check_rules(const rt_layout *layout, const rt_catalog *catalog, rt_error *err);
+/* Notes the tensors that only one of a strategy and the catalog has. */
+rt_status rt_layout_note_unmatched(const rt_layout *layout, rt_catalog *catalog, rt_error *err);
 
 /* The rule for a tensor; one that splits nothing if none matches. */
 const rt_layout_rule *rt_layout_find(const rt_layout *layout, const char *name);
 
-/* What `rank` holds of `entry`. NULL would mean that the rank has no such tensor at all. */
+/* Appends the mesh as "dp=2, tp=4". */
+void rt_layout_show_mesh(const rt_layout *layout, rt_text *text);
+
+/* cut.c */
+
+/* Of a tensor's rule and those of its later stages, the one for `rank`; NULL if there is none. */
+const rt_layout_rule *rt_layout_rule_on(const rt_layout_rule *rule, int rank);
+
+/* How many ranks the axes span. */
+int rt_split_size(const rt_split *split);
+/* How many distinct parts the rule makes of a dimension, and which of them `rank` holds. */
+int rt_layout_part_count(const rt_layout_rule *rule, int dim);
+int rt_layout_part_of(const rt_layout_rule *rule, int dim, int rank);
+
+/* What `rank` holds of `entry`. NULL means that the rank has no such tensor at all. */
 rt_status rt_layout_shard(const rt_layout *layout, const rt_layout_rule *rule,
                           const rt_entry *entry, int rank, rt_arena *arena, rt_shard **out,
                           rt_error *err);
 
-/* Joins the tensors of each rank's own catalog into full tensors in `out`. */
-rt_status rt_layout_assemble(const rt_layout *layout, rt_catalog *const *ranks, rt_catalog *out,
-                             rt_error *err);
+/* assemble.c */
 
-/* Appends the mesh as "dp=2, tp=4". */
-void rt_layout_show_mesh(const rt_layout *layout, rt_text *text);
+/* What one rank has of a tensor. */
+typedef struct rt_holding {
+    const char *holder;    /* What messages call the rank's file or tensor. */
+    const rt_entry *local; /* NULL if it has nothing. */
+} rt_holding;
+
+/* Makes in `arena` the full tensor, with a borrowed label, from a holding for each rank. Any one
+ * replica of a slice will do. What a rank of another stage holds is left out. */
+rt_status rt_layout_join(const rt_layout *layout, const rt_label *label, const rt_holding *holdings,
+                         rt_arena *arena, rt_entry **out, rt_error *err);
+
+/* Joins the tensors of each rank's own catalog into full tensors in `out`. Each rank must have all
+ * that the layout gives it, unless the files `may_omit_replicas`. */
+rt_status rt_layout_assemble(const rt_layout *layout, rt_catalog *const *ranks,
+                             bool may_omit_replicas, rt_catalog *out, rt_error *err);
 
 #endif

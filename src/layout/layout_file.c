@@ -1,10 +1,9 @@
-/* Reads the layout file that docs/layout.md describes. Each message gains its key on the way out.
- */
-#include "layout/layout.h"
+/* Reads the layout file of docs/layout.md. Each message gains its key on the way out. */
+#include "layout/readers.h"
 
-#include "base/json.h"
 #include "base/names.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static rt_status read_mesh(rt_layout *layout, json_t *mesh, rt_error *err)
@@ -24,11 +23,29 @@ static rt_status read_mesh(rt_layout *layout, json_t *mesh, rt_error *err)
     return RT_OK;
 }
 
-/* `used` has a bit for each axis that the rule has named: naming one twice would lose data. */
-static rt_status read_axis(const rt_layout *layout, const json_t *json, unsigned *used,
-                           rt_axis *out, rt_error *err)
+/* A mesh whose axes are named by the values that a tensor map has for them. */
+static rt_status read_dev_mat(rt_layout *layout, const json_t *list, rt_error *err)
 {
-    const char *name = json_string_value(json);
+    size_t count = json_array_size(list);
+    if (!count)
+        return rt_fail(err, RT_ERR_FORMAT, "dev_mat: must be a list of sizes, as in [2, 4]");
+    for (size_t i = 0; i < count; i++) {
+        char name[24];
+        snprintf(name, sizeof name, "%zu", count - 1 - i);
+        rt_status status =
+            rt_layout_add_axis(layout, name, json_integer_value(json_array_get(list, i)), err);
+        if (status != RT_OK) {
+            rt_error_prefix(err, "dev_mat[%zu]: ", i);
+            return status;
+        }
+    }
+    return RT_OK;
+}
+
+/* `used` has a bit for each axis that the rule has named: naming one twice would lose data. */
+static rt_status read_axis(const rt_layout *layout, const char *name, unsigned *used, rt_axis *out,
+                           rt_error *err)
+{
     if (!name)
         return rt_fail(err, RT_ERR_FORMAT, "must be null, an axis of the mesh, or a list of axes");
     rt_suggestion suggestion = {.wanted = name};
@@ -56,15 +73,16 @@ static rt_status read_split(rt_layout *layout, const json_t *json, unsigned *use
     rt_axis *axes = rt_arena_alloc(&layout->arena, count, sizeof *axes, err);
     if (!axes)
         return RT_ERR_NOMEM;
-    for (size_t i = 0; i < count; i++)
-        RT_TRY(read_axis(layout, json_is_array(json) ? json_array_get(json, i) : json, used,
-                         &axes[i], err));
+    for (size_t i = 0; i < count; i++) {
+        const json_t *name = json_is_array(json) ? json_array_get(json, i) : json;
+        RT_TRY(read_axis(layout, json_string_value(name), used, &axes[i], err));
+    }
     *out = (rt_split){axes, (int)count};
     return RT_OK;
 }
 
-static rt_status read_splits(rt_layout *layout, const json_t *list, rt_layout_rule *rule,
-                             rt_error *err)
+static rt_status read_splits(rt_layout *layout, const json_t *list, unsigned used,
+                             rt_layout_rule *rule, rt_error *err)
 {
     size_t count = json_array_size(list);
     if (!json_is_array(list) || count > RT_MAX_DIMS)
@@ -74,7 +92,6 @@ static rt_status read_splits(rt_layout *layout, const json_t *list, rt_layout_ru
     rt_split *splits = rt_arena_alloc(&layout->arena, count, sizeof *splits, err);
     if (!splits)
         return RT_ERR_NOMEM;
-    unsigned used = 0;
     for (size_t d = 0; d < count; d++) {
         rt_status status = read_split(layout, json_array_get(list, d), &used, &splits[d], err);
         if (status != RT_OK) {
@@ -87,33 +104,124 @@ static rt_status read_splits(rt_layout *layout, const json_t *list, rt_layout_ru
     return RT_OK;
 }
 
-static rt_status read_rule(rt_layout *layout, json_t *json, rt_error *err)
+/* Without a dev_mat of its own, a map counts the axes of the mesh, leaving out the stage's. */
+static rt_status read_tensor_map(rt_layout *layout, const json_t *json, rt_layout_rule *rule,
+                                 rt_error *err)
 {
-    static const char *const keys[] = {"match", "split", NULL};
+    rt_strategy_item item = {0};
+    RT_TRY(rt_strategy_item_from_json(json, "dev_mat", &layout->arena, &item, err));
+    rt_axis axes[RT_MAX_AXES];
+    rt_split matrix = {axes, 0};
+    if (!json_object_get(json, "dev_mat")) {
+        for (int i = 0; i < layout->axis_count; i++) {
+            if (layout->axes[i].name != rule->stage_axis.name)
+                axes[matrix.count++] = layout->axes[i];
+        }
+        return rt_tensor_map_apply(&item, &matrix, &layout->arena, rule, err);
+    }
+    RT_TRY(rt_dev_mat_axes(item.dev_mat, axes, &matrix, err));
+    int size = rt_split_size(&matrix), stage_size = layout->axes[0].stride;
+    bool is_staged = rule->stage_axis.size != 0;
+    if (is_staged && rule->stage_axis.name != layout->axes[0].name)
+        return rt_fail(err, RT_ERR_FORMAT, "with a dev_mat, the stage's axis must be the first");
+    if (size != stage_size && (is_staged || size != layout->rank_count))
+        return rt_fail(err, RT_ERR_FORMAT, "dev_mat has %d ranks, but %s has %d", size,
+                       is_staged ? "a stage" : "the mesh",
+                       is_staged ? stage_size : layout->rank_count);
+    return rt_tensor_map_apply(&item, &matrix, &layout->arena, rule, err);
+}
+
+/* Gives the rule the first stage of `json`, a number or a list, and a copy of itself for each
+ * other.
+ */
+static rt_status read_stages(rt_layout *layout, const json_t *json, rt_layout_rule *rule,
+                             rt_error *err)
+{
+    size_t count = json_is_array(json) ? json_array_size(json) : 1;
+    rt_layout_rule *stages = rt_arena_alloc(&layout->arena, count, sizeof *stages, err);
+    if (!stages)
+        return RT_ERR_NOMEM;
+    for (size_t i = 0; i == 0 || i < count; i++) {
+        const json_t *number = json_is_array(json) ? json_array_get(json, i) : json;
+        json_int_t stage = json_is_integer(number) ? json_integer_value(number) : -1;
+        if (stage <= (i ? stages[i - 1].stage : -1) || stage >= rule->stage_axis.size)
+            return rt_fail(err, RT_ERR_FORMAT,
+                           "stage.%s: must be a number from 0 to %d, or a rising list of them",
+                           rule->stage_axis.name, rule->stage_axis.size - 1);
+        stages[i] = *rule;
+        stages[i].stage = (int)stage;
+        stages[i].next_stage = i + 1 < count ? &stages[i + 1] : NULL;
+    }
+    *rule = stages[0];
+    return RT_OK;
+}
+
+static rt_status read_placement(rt_layout *layout, json_t *json, rt_layout_rule *rule,
+                                rt_error *err)
+{
+    json_t *stage = json_object_get(json, "stage");
+    const json_t *split = json_object_get(json, "split");
+    void *axis = json_object_iter(stage);
+    unsigned used = 0;
+    if (stage && json_object_size(stage) != 1)
+        return rt_fail(err, RT_ERR_FORMAT,
+                       "stage: must name one axis and a place on it, as in {\"pp\": 0}");
+    if (stage)
+        RT_TRY(read_axis(layout, json_object_iter_key(axis), &used, &rule->stage_axis, err));
+    if (json_object_get(json, "tensor_map"))
+        RT_TRY(read_tensor_map(layout, json, rule, err));
+    else if (split || !stage)
+        RT_TRY(read_splits(layout, split, used, rule, err));
+    return stage ? read_stages(layout, json_object_iter_value(axis), rule, err) : RT_OK;
+}
+
+static rt_status check_rule_keys(json_t *json, rt_error *err)
+{
+    static const char *const keys[] = {"match",   "stage",
+                                       "split",   "tensor_map",
+                                       "dev_mat", "param_split_shape",
+                                       "field",   "opt_weight_shard_size",
+                                       NULL};
+    const char *const *map_details = &keys[4];
     if (!json_is_object(json))
         return rt_fail(err, RT_ERR_FORMAT, "must be an object with \"match\" and \"split\"");
     RT_TRY(rt_json_check_keys(json, keys, err));
+    bool has_map = json_object_get(json, "tensor_map") != NULL;
+    if (has_map && json_object_get(json, "split"))
+        return rt_fail(err, RT_ERR_FORMAT, "has both \"split\" and \"tensor_map\"; keep one");
+    for (const char *const *key = map_details; !has_map && *key; key++) {
+        if (json_object_get(json, *key))
+            return rt_fail(err, RT_ERR_FORMAT, "%s: needs a \"tensor_map\" beside it", *key);
+    }
+    return RT_OK;
+}
 
+static rt_status read_rule(rt_layout *layout, json_t *json, rt_error *err)
+{
+    RT_TRY(check_rule_keys(json, err));
     const char *match = json_string_value(json_object_get(json, "match"));
     if (!match)
         return rt_fail(err, RT_ERR_FORMAT, "match: must be a pattern, as in \"*.weight\"");
     rt_layout_rule rule = {.match = rt_arena_text(&layout->arena, match, strlen(match), err)};
     if (!rule.match)
         return RT_ERR_NOMEM;
-    RT_TRY(read_splits(layout, json_object_get(json, "split"), &rule, err));
+    RT_TRY(read_placement(layout, json, &rule, err));
     return rt_list_push(&layout->rules, rule, err);
 }
 
-static rt_status read_layout(rt_layout *layout, json_t *json, rt_error *err)
+rt_status rt_layout_file_read(rt_layout *layout, json_t *json, rt_error *err)
 {
-    static const char *const keys[] = {"mesh", "tensors", "version", "comment", NULL};
+    static const char *const keys[] = {"mesh", "dev_mat", "tensors", "version", "comment", NULL};
     if (!json_is_object(json))
         return rt_fail(err, RT_ERR_FORMAT, "a layout is an object with \"mesh\" and \"tensors\"");
     const json_t *version = json_object_get(json, "version");
     if (version && json_integer_value(version) != 1)
         return rt_fail(err, RT_ERR_UNSUPPORTED, "version: this retensor reads version 1 only");
     RT_TRY(rt_json_check_keys(json, keys, err));
-    RT_TRY(read_mesh(layout, json_object_get(json, "mesh"), err));
+    json_t *mesh = json_object_get(json, "mesh"), *dev_mat = json_object_get(json, "dev_mat");
+    if (mesh && dev_mat)
+        return rt_fail(err, RT_ERR_FORMAT, "has both \"mesh\" and \"dev_mat\"; keep one");
+    RT_TRY(dev_mat ? read_dev_mat(layout, dev_mat, err) : read_mesh(layout, mesh, err));
 
     const json_t *rules = json_object_get(json, "tensors");
     if (rules && !json_is_array(rules))
@@ -126,39 +234,4 @@ static rt_status read_layout(rt_layout *layout, json_t *json, rt_error *err)
         }
     }
     return RT_OK;
-}
-
-/* Takes over the reference to `json`. */
-static rt_status layout_from_json(const char *origin, json_t *json, rt_layout **out, rt_error *err)
-{
-    rt_status status = rt_layout_new(origin, out, err);
-    if (status == RT_OK)
-        status = read_layout(*out, json, err);
-    if (status != RT_OK) {
-        rt_error_prefix(err, "%s: ", origin);
-        rt_layout_free(*out);
-        *out = NULL;
-    }
-    json_decref(json);
-    return status;
-}
-
-rt_status rt_layout_open(const char *path, rt_layout **out, rt_error *err)
-{
-    if (!path || !out)
-        return rt_fail(err, RT_ERR_ARG, "rt_layout_open: an argument is NULL");
-    *out = NULL;
-    json_t *json;
-    RT_TRY(rt_json_load(path, &json, err));
-    return layout_from_json(path, json, out, err);
-}
-
-rt_status rt_layout_parse(const char *text, size_t size, rt_layout **out, rt_error *err)
-{
-    if (!text || !out)
-        return rt_fail(err, RT_ERR_ARG, "rt_layout_parse: an argument is NULL");
-    *out = NULL;
-    json_t *json;
-    RT_TRY(rt_json_parse("layout", text, size, &json, err));
-    return layout_from_json("layout", json, out, err);
 }

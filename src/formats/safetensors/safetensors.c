@@ -3,6 +3,7 @@
 
 #include "base/names.h"
 #include "formats/loose.h"
+#include "formats/mindspore/mindspore.h"
 #include "formats/safetensors/ranks.h"
 
 static bool claims_file(const unsigned char *head, size_t size)
@@ -14,6 +15,7 @@ static bool claims_file(const unsigned char *head, size_t size)
 static rt_status read_file(rt_file *file, rt_catalog *catalog, rt_error *err)
 {
     RT_TRY(rt_safetensors_read(file, catalog, err));
+    RT_TRY(rt_mindspore_take_crc(catalog, err));
     return rt_rank_file_read_alone(catalog, err);
 }
 

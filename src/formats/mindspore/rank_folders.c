@@ -1,0 +1,250 @@
+/* Reads rank_0/, rank_1/ and so on. Each may hold several saves, of which one is chosen for all. */
+#include "formats/mindspore/mindspore.h"
+
+#include "base/names.h"
+#include "base/numbers.h"
+#include "formats/loose.h"
+#include "layout/layout.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define DIGITS "0123456789"
+
+static bool is_rank_folder(const rt_listed *item, int *rank)
+{
+    return item->is_folder && rt_name_numbers("rank_#", item->name, rank);
+}
+
+/* Training scripts often leave their strategy, which is a .ckpt too, beside the saves. */
+static rt_status list_saves(rt_arena *arena, const char *path, rt_listing *out, rt_error *err)
+{
+    static const char *const globs[] = {"*.ckpt", "*.safetensors", NULL};
+    rt_listing all;
+    RT_TRY(rt_folder_list(arena, path, &all, err));
+    RT_TRY(rt_listing_files(arena, &all, globs, out, err));
+    rt_listed *saves = rt_arena_alloc(arena, out->count, sizeof *saves, err);
+    if (!saves)
+        return RT_ERR_NOMEM;
+    size_t kept = 0;
+    for (size_t i = 0; i < out->count; i++) {
+        if (!strstr(out->items[i].name, "strategy"))
+            saves[kept++] = out->items[i];
+    }
+    if (kept)
+        *out = (rt_listing){out->path, saves, kept};
+    return RT_OK;
+}
+
+/* Folders of these names also collect logs and graphs, beside weights in any format. One that
+ * cannot be listed is claimed, so that reading it says why. */
+bool rt_rank_folders_found(const rt_listing *folder)
+{
+    bool found = false;
+    for (size_t i = 0; !found && i < folder->count; i++) {
+        int rank;
+        rt_arena arena = {0};
+        rt_listing saves;
+        found = is_rank_folder(&folder->items[i], &rank) &&
+                (list_saves(&arena, folder->items[i].path, &saves, NULL) != RT_OK || saves.count);
+        rt_arena_free(&arena);
+    }
+    return found;
+}
+
+typedef struct rank_folders {
+    const char *path;
+    rt_catalog *catalog;
+    int count;
+    rt_listing *saves; /* By rank. */
+    rt_listed *chosen;
+    rt_arena arena;
+} rank_folders;
+
+static rt_status list_ranks(rank_folders *job, const rt_listing *folder, rt_error *err)
+{
+    job->saves = rt_arena_alloc(&job->arena, folder->count, sizeof *job->saves, err);
+    job->chosen = rt_arena_alloc(&job->arena, folder->count, sizeof *job->chosen, err);
+    if (!job->saves || !job->chosen)
+        return RT_ERR_NOMEM;
+    for (size_t i = 0; i < folder->count; i++) {
+        const rt_listed *item = &folder->items[i];
+        int rank;
+        if (!is_rank_folder(item, &rank))
+            continue;
+        if (rank < job->count)
+            return rt_fail(err, RT_ERR_FORMAT, "%s: is a second folder of rank %d", item->path,
+                           rank);
+        if (rank > job->count)
+            return rt_fail(err, RT_ERR_FORMAT, "%s: rank %d is missing: there is no rank_%d",
+                           job->path, job->count, job->count);
+        RT_TRY(list_saves(&job->arena, item->path, &job->saves[job->count++], err));
+        if (!job->saves[rank].count)
+            return rt_fail(err, RT_ERR_FORMAT,
+                           "%s: rank %d is missing: the folder has no .ckpt or .safetensors file",
+                           item->path, rank);
+    }
+    return RT_OK;
+}
+
+static rt_status check_rank_count(const rank_folders *job, rt_error *err)
+{
+    const rt_layout *layout = job->catalog->origin.opts.layout;
+    if (!layout && job->count > 1)
+        return rt_fail(err, RT_ERR_ARG,
+                       "%s: holds the slices of %d MindSpore ranks, which do not say where they "
+                       "belong; pass the training job's strategy file as --src-layout, or if each "
+                       "rank saved whole tensors (integrated_save), name one rank's file",
+                       job->path, job->count);
+    if (!layout || layout->rank_count == job->count)
+        return RT_OK;
+    rt_error_set(err, RT_ERR_FORMAT, "%s: the layout %s has %d ranks, but the folder has %d",
+                 job->path, layout->origin, layout->rank_count, job->count);
+    if (job->count < layout->rank_count)
+        rt_error_append(err, "; rank %d is missing: there is no rank_%d", job->count, job->count);
+    else if (layout->items.count && job->count % layout->rank_count == 0)
+        rt_error_append(err, "; for a pipeline, pass the folder of all ranks' strategy files");
+    return RT_ERR_FORMAT;
+}
+
+/* The last two numbers of a name, which are the epoch and the step in "net-3_1875.ckpt". */
+typedef struct age {
+    long long epoch, step;
+} age;
+
+static age age_of(const char *name)
+{
+    age found = {-1, -1};
+    for (name += strcspn(name, DIGITS); *name; name += strcspn(name, DIGITS)) {
+        found = (age){found.step, strtoll(name, NULL, 10)};
+        name += strspn(name, DIGITS);
+    }
+    return found;
+}
+
+static int latest_first(const void *left, const void *right)
+{
+    const rt_listed *a = left, *b = right;
+    age x = age_of(a->name), y = age_of(b->name);
+    if (x.epoch != y.epoch)
+        return RT_ORDER(y.epoch, x.epoch);
+    return x.step != y.step ? RT_ORDER(y.step, x.step) : rt_natural_order(b->name, a->name);
+}
+
+typedef enum likeness {
+    UNRELATED,
+    OTHER_NUMBERS,
+    OWN_RANK, /* The same, but with its own rank where rank 0's name has a 0. */
+    EQUAL
+} likeness;
+
+static likeness compare_names(const char *of_rank_0, const char *name, int rank)
+{
+    likeness found = EQUAL;
+    while (*of_rank_0 || *name) {
+        if (!isdigit((unsigned char)*of_rank_0) || !isdigit((unsigned char)*name)) {
+            if (*of_rank_0++ != *name++)
+                return UNRELATED;
+            continue;
+        }
+        long long first = strtoll(of_rank_0, NULL, 10), own = strtoll(name, NULL, 10);
+        if (first != own)
+            found = !first && own == rank ? RT_MIN(found, OWN_RANK) : OTHER_NUMBERS;
+        of_rank_0 += strspn(of_rank_0, DIGITS);
+        name += strspn(name, DIGITS);
+    }
+    return found;
+}
+
+/* A rank's file of the same save. Where there is nothing to choose from, any name will do, unless
+ * its numbers show another save. */
+static const rt_listed *find_same_save(const rank_folders *job, const char *of_rank_0, int rank)
+{
+    const rt_listing *saves = &job->saves[rank];
+    const rt_listed *best = &saves->items[0];
+    likeness most = UNRELATED;
+    for (size_t i = 0; i < saves->count; i++) {
+        likeness its = compare_names(of_rank_0, saves->items[i].name, rank);
+        best = its > most ? &saves->items[i] : best;
+        most = RT_MAX(most, its);
+    }
+    bool is_only_one = saves->count == 1 && job->saves[0].count == 1;
+    return most >= OWN_RANK || (most == UNRELATED && is_only_one) ? best : NULL;
+}
+
+/* Chooses this save on every rank, and returns the first rank that lacks it, or the count. */
+static int choose_everywhere(rank_folders *job, const rt_listed *save)
+{
+    for (int rank = 0; rank < job->count; rank++) {
+        const rt_listed *same = find_same_save(job, save->name, rank);
+        if (!same)
+            return rank;
+        job->chosen[rank] = *same;
+    }
+    return job->count;
+}
+
+static rt_status say_which(const rank_folders *job, rt_error *err)
+{
+    size_t most = 0;
+    for (int rank = 0; rank < job->count; rank++)
+        most = RT_MAX(most, job->saves[rank].count);
+    if (most == 1)
+        return RT_OK;
+    const char *name = job->chosen[0].name;
+    if (age_of(name).step < 0)
+        return rt_fail(err, RT_ERR_FORMAT,
+                       "%s: the ranks hold several saves, and no number in %s tells whether it is "
+                       "the latest; move the others away",
+                       job->path, name);
+    if (rt_glob_matches("*_part[0-9]*", name))
+        return rt_fail(err, RT_ERR_UNSUPPORTED,
+                       "%s: is one pipeline stage of several in its folder; join them with "
+                       "MindSpore's load_segmented_checkpoints()",
+                       job->chosen[0].path);
+    return rt_notes_add(&job->catalog->notes, err,
+                        "%s: of %zu saves, reading the latest that every rank has: %s", job->path,
+                        most, name);
+}
+
+static rt_status choose_save(rank_folders *job, rt_error *err)
+{
+    const rt_listing *first = &job->saves[0];
+    rt_listed *saves = rt_arena_copy(&job->arena, first->items, first->count, sizeof *saves, err);
+    if (!saves)
+        return RT_ERR_NOMEM;
+    qsort(saves, first->count, sizeof *saves, latest_first);
+    for (size_t i = 0; i < first->count; i++) {
+        int lacking = choose_everywhere(job, &saves[i]);
+        if (lacking == job->count)
+            return say_which(job, err);
+        RT_TRY(rt_notes_add(&job->catalog->notes, err, "%s: is passed over, since rank %d lacks it",
+                            saves[i].path, lacking));
+    }
+    const rt_listing *odd = &job->saves[choose_everywhere(job, &saves[0])];
+    return rt_fail(
+        err, RT_ERR_FORMAT,
+        "%s: no save is on every rank: there is %s, but %s; they are from different saves",
+        job->path, saves[0].path, odd->items[odd->count - 1].path);
+}
+
+static rt_status read_ranks(rank_folders *job, const rt_listing *folder, rt_error *err)
+{
+    RT_TRY(list_ranks(job, folder, err));
+    RT_TRY(check_rank_count(job, err));
+    RT_TRY(choose_save(job, err));
+    rt_listing files = {job->path, job->chosen, (size_t)job->count};
+    if (job->catalog->origin.opts.layout)
+        return rt_loose_read_sparse_ranks(&files, job->catalog, err);
+    RT_TRY(rt_notes_add(&job->catalog->notes, err,
+                        "%s: has rank_0 alone, so its tensors are taken to be whole", job->path));
+    return rt_loose_read(&files, files.items[0].name, job->catalog, err);
+}
+
+rt_status rt_rank_folders_read(const rt_listing *folder, rt_catalog *catalog, rt_error *err)
+{
+    rank_folders job = {folder->path, catalog};
+    rt_status status = read_ranks(&job, folder, err);
+    rt_arena_free(&job.arena);
+    return status;
+}

@@ -1,0 +1,314 @@
+/* Writes a .ckpt file, or one in each rank_N folder. A file is a run of segments: some bytes of our
+ * own, and then data that the engine fills in. The segments' CRCs combine to the trailer's. */
+#include "formats/mindspore/mindspore.h"
+
+#include "base/crc32.h"
+#include "base/json.h"
+#include "base/numbers.h"
+#include "base/tally.h"
+#include "containers/protobuf.h"
+#include "formats/output.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* Where MindSpore cuts a tensor, to stay well below protobuf's limit on a message. */
+#define LARGEST_ENTRY (512 * RT_MIB)
+
+typedef struct segment {
+    struct segment *next;
+    uint64_t offset;
+    const char *head;
+    size_t head_size;
+    rt_storage *data;
+} segment;
+
+typedef struct writer {
+    rt_output *output;
+    rt_arena *arena;
+    rt_map int4;
+    rt_map value_names;
+    rt_text values; /* Whole entries, the same in every file. */
+    rt_tally unloadable, scalar_like, dropped, bare;
+    rt_text head, body;
+    /* The file in hand. */
+    rt_output_file *file;
+    segment *last;
+} writer;
+
+/* Appends all of an entry but its `size` bytes of data. */
+static void put_entry_head(writer *out, rt_text *text, const char *name, const char *type, int ndim,
+                           const int64_t *shape, uint64_t size)
+{
+    rt_text *tensor = &out->body;
+    tensor->size = 0;
+    for (int d = 0; d < ndim; d++)
+        rt_wire_put_integer(tensor, RT_CKPT_DIM, shape[d]);
+    rt_wire_put_string(tensor, RT_CKPT_TYPE, type);
+    rt_wire_put_head(tensor, RT_CKPT_DATA, size);
+
+    rt_wire_put_head(text, RT_CKPT_ENTRY,
+                     rt_wire_field_size(RT_CKPT_NAME, strlen(name)) +
+                         rt_wire_field_size(RT_CKPT_TENSOR, tensor->size + size));
+    rt_wire_put_string(text, RT_CKPT_NAME, name);
+    rt_wire_put_head(text, RT_CKPT_TENSOR, tensor->size + size);
+    rt_text_add(text, tensor->bytes, tensor->size);
+    text->failed |= tensor->failed;
+}
+
+static void put_scalar(writer *out, const char *name, rt_dtype dtype, const void *bytes)
+{
+    size_t size = rt_dtype_size(dtype);
+    put_entry_head(out, &out->values, name, rt_ckpt_type_of(dtype)->name, 0, NULL, size);
+    rt_text_add(&out->values, bytes, size);
+}
+
+static bool is_lead_byte(char byte)
+{
+    return (byte & 0xc0) != 0x80;
+}
+
+/* The empty string is one zero, as NumPy stores it. */
+static void put_text(writer *out, const char *name, const char *utf8)
+{
+    uint64_t count = 0;
+    for (const char *at = utf8; *at; at++)
+        count += is_lead_byte(*at);
+    put_entry_head(out, &out->values, name, RT_CKPT_TEXT, 1, &(int64_t){0}, 4 * RT_MAX(count, 1));
+    const char *at = utf8;
+    do {
+        unsigned lead = (unsigned char)*at++;
+        int tail = (lead >= 0xc0) + (lead >= 0xe0) + (lead >= 0xf0);
+        uint32_t code = tail ? lead & (0x3fu >> tail) : lead;
+        while (tail--)
+            code = code << 6 | (*at++ & 0x3f);
+        rt_text_add_le(&out->values, 4, code);
+    } while (count && *at);
+}
+
+static bool put_value(writer *out, const rt_value *value)
+{
+    const char *name = value->label.name;
+    if (value->kind == RT_VALUE_BOOL)
+        put_scalar(out, name, RT_BOOL, &(bool){value->integer != 0});
+    else if (value->kind == RT_VALUE_INTEGER)
+        put_scalar(out, name, RT_I64, &value->integer);
+    else if (value->kind == RT_VALUE_REAL)
+        put_scalar(out, name, RT_F64, &value->real);
+    else if (value->kind == RT_VALUE_TEXT && strlen(value->bytes) == value->size &&
+             rt_is_utf8(value->bytes))
+        put_text(out, name, value->bytes);
+    else
+        return false;
+    return true;
+}
+
+static bool can_hold_name(const char *name)
+{
+    return *name && rt_is_utf8(name);
+}
+
+/* Values follow the tensors, where save_checkpoint() puts its append_dict. A name that came twice
+ * would replace what it named first. */
+static rt_status encode_values(writer *out, rt_error *err)
+{
+    const rt_catalog *target = out->output->target;
+    for (size_t i = 0; i < target->values.count; i++) {
+        const rt_value *value = &target->values.items[i];
+        const char *name = value->label.name;
+        bool is_free = !rt_catalog_find(target, name) && !rt_map_get(&out->value_names, name);
+        if (is_free && can_hold_name(name) && put_value(out, value))
+            RT_TRY(rt_map_put(&out->value_names, name, out, err));
+        else
+            rt_tally_add(&out->dropped, name);
+    }
+    return rt_text_status(&out->values, err);
+}
+
+static rt_status add_segment(writer *out, const rt_text *head, uint64_t data_size,
+                             rt_storage **data, rt_error *err)
+{
+    RT_TRY(rt_text_status(head, err));
+    rt_output_file *file = out->file;
+    segment *next = rt_arena_alloc(out->arena, 1, sizeof *next, err);
+    const char *bytes = rt_arena_text(out->arena, head->bytes, head->size, err);
+    *data = rt_storage_in_file(out->arena, file->file, file->size + head->size, data_size, err);
+    if (!next || !bytes || !*data)
+        return RT_ERR_NOMEM;
+    (*data)->crc_use = RT_CRC_WANTED;
+    (*data)->crc = rt_crc32_of_zeros(data_size);
+    *next = (segment){NULL, file->size, bytes, head->size, *data};
+    if (out->last)
+        out->last->next = next;
+    else
+        file->state = next;
+    out->last = next;
+    file->size += head->size + data_size;
+    return RT_OK;
+}
+
+static const char *type_name(const writer *out, const rt_entry *entry)
+{
+    bool is_int4 = entry->dtype == RT_I8 && rt_map_get(&out->int4, entry->label.name);
+    return is_int4 ? RT_CKPT_INT4 : rt_ckpt_type_of(entry->dtype)->name;
+}
+
+static rt_status add_tensor(writer *out, const rt_output_tensor *tensor, rt_error *err)
+{
+    rt_entry *entry = tensor->entry, *local = entry;
+    if (tensor->shard)
+        RT_TRY(rt_entry_new(out->arena, &entry->label, entry->dtype, entry->ndim, tensor->shape,
+                            &local, err));
+    uint64_t width = rt_dtype_size(entry->dtype), done = 0;
+    do {
+        uint64_t size = RT_MIN(tensor->size - done, LARGEST_ENTRY);
+        rt_view view = {0};
+        out->head.size = 0;
+        put_entry_head(out, &out->head, entry->label.name, type_name(out, entry), entry->ndim,
+                       tensor->shape, size);
+        RT_TRY(add_segment(out, &out->head, size, &view.storage, err));
+        RT_TRY(rt_entry_add_range(out->arena, local, (int64_t)(done / width),
+                                  (int64_t)(size / width), &view, out->file->rank, err));
+        done += size;
+    } while (done < tensor->size);
+    if (entry->ndim == 1 && !tensor->size)
+        rt_tally_add(&out->scalar_like, entry->label.name);
+    if (!tensor->shard)
+        return RT_OK;
+    return rt_entry_add_shard(out->arena, entry, tensor->shard, local, out->file->rank, err);
+}
+
+static rt_status arrange_file(writer *out, rt_output_file *file, rt_error *err)
+{
+    out->file = file;
+    out->last = NULL;
+    for (size_t i = 0; i < file->tensors.count; i++)
+        RT_TRY(add_tensor(out, &file->tensors.items[i], err));
+    rt_storage *no_data;
+    RT_TRY(add_segment(out, &out->values, 0, &no_data, err));
+    if (!file->size)
+        rt_tally_add(&out->bare, rt_file_name(file->file));
+    file->size += RT_CKPT_TRAILER_SIZE;
+    return RT_OK;
+}
+
+static rt_status check_tensors(writer *out, rt_error *err)
+{
+    const rt_catalog *target = out->output->target;
+    for (size_t i = 0; i < target->entries.count; i++) {
+        const rt_entry *entry = target->entries.items[i];
+        const rt_ckpt_type *type = rt_ckpt_type_of(entry->dtype);
+        if (!type)
+            return rt_fail(
+                err, RT_ERR_UNSUPPORTED,
+                "%s: tensor '%s': MindSpore has no %s; leave the tensor out with --exclude",
+                out->output->destination, entry->label.name, rt_dtype_name(entry->dtype));
+        if (!can_hold_name(entry->label.name))
+            return rt_fail(
+                err, RT_ERR_UNSUPPORTED,
+                "%s: tensor '%s': MindSpore cannot hold this name; change it with --rename",
+                out->output->destination, entry->label.name);
+        if (!type->loads)
+            rt_tally_add(&out->unloadable, entry->label.name);
+    }
+    return RT_OK;
+}
+
+static rt_status find_int4(writer *out, rt_error *err)
+{
+    const rt_catalog *target = out->output->target;
+    rt_tally lost = {0};
+    for (size_t i = 0; i < target->origin.metadata_count; i++) {
+        const rt_metadatum *pair = &target->origin.metadata[i];
+        if (strcmp(pair->value, RT_CKPT_INT4) != 0)
+            continue;
+        RT_TRY(rt_map_put(&out->int4, pair->key, out, err));
+        if (!rt_catalog_find(target, pair->key))
+            rt_tally_add(&lost, pair->key);
+    }
+    return rt_tally_note(&lost, out->output->destination,
+                         "Int4 in the source, and written as Int8 if under a new name",
+                         &out->output->target->notes, err);
+}
+
+/* With no layout a folder has one rank, as transform_checkpoints() leaves a merged model. */
+static rt_status add_files(rt_output *output, rt_error *err)
+{
+    if (!output->is_folder)
+        return rt_output_add_lone_file(output, err);
+    rt_output_file *file = NULL;
+    int rank = 0;
+    do {
+        char name[64];
+        snprintf(name, sizeof name, "rank_%d/checkpoint_%d.ckpt", rank, rank);
+        RT_TRY(rt_output_add_file(output, name, &file, err));
+    } while (++rank < rt_layout_rank_count(output->layout));
+    if (output->layout)
+        return rt_output_assign_ranks(output, err);
+    for (size_t i = 0; i < output->target->entries.count; i++)
+        RT_TRY(rt_output_assign(file, output->target->entries.items[i], NULL, err));
+    return RT_OK;
+}
+
+static rt_status note_shortcomings(const writer *out, rt_error *err)
+{
+    const char *origin = out->output->destination;
+    rt_notes *notes = &out->output->target->notes;
+    RT_TRY(rt_tally_note(&out->dropped, origin,
+                         "MindSpore cannot hold these values, so they are left out", notes, err));
+    RT_TRY(
+        rt_tally_note(&out->unloadable, origin,
+                      "MindSpore 2.7 saves complex and 8-bit floats, but cannot load a file that "
+                      "has them",
+                      notes, err));
+    RT_TRY(rt_tally_note(&out->scalar_like, origin,
+                         "MindSpore loads a tensor of shape [0] as a scalar", notes, err));
+    return rt_tally_note(&out->bare, origin, "MindSpore refuses a file that holds nothing", notes,
+                         err);
+}
+
+static rt_status arrange(writer *out, rt_error *err)
+{
+    rt_output *output = out->output;
+    RT_TRY(check_tensors(out, err));
+    RT_TRY(find_int4(out, err));
+    RT_TRY(encode_values(out, err));
+    RT_TRY(add_files(output, err));
+    for (size_t i = 0; i < output->files.count; i++)
+        RT_TRY(arrange_file(out, output->files.items[i], err));
+    return note_shortcomings(out, err);
+}
+
+rt_status rt_ckpt_arrange(rt_output *output, rt_error *err)
+{
+    writer out = {output, &output->target->arena};
+    rt_status status = arrange(&out, err);
+    rt_map_free(&out.int4);
+    rt_map_free(&out.value_names);
+    rt_text_free(&out.values);
+    rt_text_free(&out.head);
+    rt_text_free(&out.body);
+    return status;
+}
+
+static rt_status seal_file(const rt_output_file *file, rt_error *err)
+{
+    uint32_t crc = 0;
+    for (const segment *part = file->state; part; part = part->next) {
+        RT_TRY(rt_file_write(file->file, part->offset, part->head, part->head_size, err));
+        crc = rt_crc32(crc, part->head, part->head_size);
+        crc = rt_crc32_shift(crc, part->data->size) ^ part->data->crc;
+    }
+    unsigned char trailer[RT_CKPT_TRAILER_SIZE] = RT_CKPT_CRC_MARK;
+    rt_store_le(trailer + sizeof trailer - 4, 4, __builtin_bswap32(crc));
+    return rt_file_write(file->file, file->size - sizeof trailer, trailer, sizeof trailer, err);
+}
+
+rt_status rt_ckpt_seal(rt_output *output, rt_error *err)
+{
+    for (size_t i = 0; i < output->files.count; i++) {
+        if (!output->files.items[i]->copy_of)
+            RT_TRY(seal_file(output->files.items[i], err));
+    }
+    return RT_OK;
+}
