@@ -10,6 +10,7 @@
 #include "retensor/flat.h"
 #include "retensor/jobs.h"
 #include "retensor/layout.h"
+#include "retensor/slice.h"
 #include "retensor/tensor.h"
 #include "retensor/vector.h"
 
