@@ -10,8 +10,11 @@
 #include "retensor/flat.h"
 #include "retensor/jobs.h"
 #include "retensor/layout.h"
+#include "retensor/load.h"
+#include "retensor/module.h"
 #include "retensor/slice.h"
 #include "retensor/tensor.h"
+#include "retensor/tree.h"
 #include "retensor/vector.h"
 
 #endif

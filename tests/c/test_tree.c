@@ -1,5 +1,5 @@
 /* Trees, judged by their text in Python's notation. */
-#include "support/check.h"
+#include "support/faults.h"
 
 #include "base/text.h"
 #include "retensor/tree.h"
@@ -332,6 +332,27 @@ static void depth_is_bounded_from_both_ends(void **state)
     rt_tree_free(tree), rt_tree_free(above), rt_tree_free(out);
 }
 
+static void failed_allocations_change_nothing(void **state)
+{
+    (void)state;
+    rt_tree *tree = parse("{a:[1,N],b:{}}"), *inner = rt_tree_find(tree, "b"), *structure, *out;
+    for_each_failed_allocation (rt_tree_add_leaf(inner, "c", leaf_of(2), &test_error))
+        require(rt_tree_describe(tree)->leaf_count == 1 && !rt_tree_find(tree, "b.c"));
+    rt_leaf leaves[2];
+    for_each_failed_allocation (rt_tree_flatten(tree, NULL, 0, leaves, 2, &structure, &test_error))
+        assert_null(structure);
+    for_each_failed_allocation (rt_tree_unflatten(structure, leaves, 2, NULL, &out, &test_error))
+        assert_null(out);
+    rt_tree_free(structure);
+    const rt_tree *both[] = {tree, out};
+    rt_tree *mapped;
+    int calls = 0;
+    for_each_failed_allocation (rt_tree_map(both, 2, as_digits, &calls, &mapped, &test_error))
+        assert_null(mapped);
+    expect_and_free(mapped, "{a:[11,N],b:{c:22}}");
+    rt_tree_free(tree), rt_tree_free(out);
+}
+
 #define TREE_TEST(name) cmocka_unit_test_teardown(name, nothing_is_held)
 
 int main(void)
@@ -344,6 +365,7 @@ int main(void)
         TREE_TEST(map_pairs_leaves_or_says_where_trees_differ),
         TREE_TEST(nested_map_tests_the_condition_first),
         TREE_TEST(bad_joints_change_nothing),
+        TREE_TEST(failed_allocations_change_nothing),
         TREE_TEST(depth_is_bounded_from_both_ends),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

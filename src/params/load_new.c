@@ -1,0 +1,107 @@
+/* Loading a checkpoint into new tensors. */
+#include "jobs/checkpoint.h"
+#include "params/reader.h"
+#include "tensor/tensor.h"
+
+#include <string.h>
+
+typedef struct loaded {
+    rt_portion portion;
+    rt_tensor *tensor; /* Borrowed from the tree. */
+} loaded;
+
+typedef struct loading {
+    rt_reader reader;
+    rt_tree *tree;
+    rt_map by_tie;
+} loading;
+
+static const void *tie_key(const rt_entry *entry)
+{
+    return (const void *)entry->tie; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Tied names part when rules cast or cut them differently. */
+static bool portions_agree(const rt_portion *a, const rt_portion *b)
+{
+    bool agree = rt_entry_final_dtype(a->entry) == rt_entry_final_dtype(b->entry) &&
+                 rt_entries_agree_in_shape(a->entry, b->entry);
+    for (int d = 0; agree && d < a->shard->ndim; d++) {
+        const rt_runs *x = &a->shard->dims[d], *y = &b->shard->dims[d];
+        agree = x->count == y->count && !memcmp(x->items, y->items, x->count * sizeof *x->items);
+    }
+    return agree;
+}
+
+static rt_status add_new(loading *job, loaded item, rt_error *err)
+{
+    const rt_entry *entry = item.portion.entry;
+    RT_TRY(rt_tensor_empty(rt_entry_final_dtype(entry), entry->ndim, item.portion.shard->shape,
+                           job->reader.opts.device, &item.tensor, err));
+    rt_status status =
+        rt_tree_add_leaf(job->tree, entry->label.name, rt_tensor_leaf(item.tensor), err);
+    rt_tensor_release(item.tensor);
+    RT_TRY(status);
+    RT_TRY(rt_tensor_set_name(item.tensor, entry->label.name, err));
+    RT_TRY(rt_reader_add(&job->reader, &item.portion, item.tensor, err));
+    if (!entry->tie)
+        return RT_OK;
+    loaded *kept = rt_arena_copy(&job->reader.arena, &item, 1, sizeof item, err);
+    return kept ? rt_map_put_address(&job->by_tie, tie_key(entry), kept, err) : RT_ERR_NOMEM;
+}
+
+static rt_status add_entry(loading *job, const rt_entry *entry, rt_error *err)
+{
+    loaded item = {0};
+    RT_TRY(rt_reader_portion(&job->reader, entry, &item.portion, err));
+    if (!item.portion.shard)
+        return RT_OK;
+    const loaded *twin = entry->tie ? rt_map_get_address(&job->by_tie, tie_key(entry)) : NULL;
+    if (twin && portions_agree(&twin->portion, &item.portion))
+        return rt_tree_add_leaf(job->tree, entry->label.name, rt_tensor_leaf(twin->tensor), err);
+    return add_new(job, item, err);
+}
+
+static rt_status note_values(const rt_reader *reader, rt_error *err)
+{
+    const rt_catalog *source = reader->source;
+    if (!source->values.count)
+        return RT_OK;
+    return rt_notes_add(&reader->report->notes, err,
+                        "values that are not tensors are left out: '%s' and %zu more",
+                        source->values.items[0].label.name, source->values.count - 1);
+}
+
+static rt_status load(loading *job, const rt_catalog *source, const rt_load_opts *opts,
+                      rt_error *err)
+{
+    rt_reader *reader = &job->reader;
+    RT_TRY(rt_reader_open(reader, source, opts, err));
+    if (reader->opts.flags || reader->opts.policy || reader->opts.module_load)
+        return rt_fail(err, RT_ERR_ARG, "flags, a policy and module_load need a module");
+    RT_TRY(note_values(reader, err));
+    RT_TRY(rt_tree_new(RT_TREE_DICT, NULL, &job->tree, err));
+    RT_TRY(rt_reader_begin(reader, err));
+    for (size_t i = 0; i < reader->source->entries.count; i++)
+        RT_TRY(add_entry(job, reader->source->entries.items[i], err));
+    return rt_reader_run(reader, err);
+}
+
+rt_status rt_load(const rt_checkpoint *source, const rt_load_opts *opts, rt_tree **out,
+                  rt_report **report, rt_error *err)
+{
+    if (out)
+        *out = NULL;
+    if (report)
+        *report = NULL;
+    if (!source || !out)
+        return rt_fail(err, RT_ERR_ARG, "rt_load: an argument is NULL");
+    loading job = {0};
+    rt_status status = rt_reader_close(&job.reader, load(&job, source->catalog, opts, err), report);
+    rt_map_free(&job.by_tie);
+    if (status == RT_OK)
+        *out = job.tree;
+    else
+        rt_tree_free(job.tree);
+    return status;
+}

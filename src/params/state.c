@@ -1,0 +1,146 @@
+#include "params/state.h"
+
+#include "jobs/checkpoint.h"
+#include "retensor/load.h"
+
+#include <string.h>
+
+typedef struct listing {
+    rt_state *state;
+    const rt_tree *tree;
+    size_t *name_counts; /* For each member that leads, how many leaves are tied to it. */
+    const rt_slot *next_slot;
+    rt_key keys[RT_TREE_MAX_DEPTH];
+} listing;
+
+static rt_key key_of(const rt_tree *node)
+{
+    rt_tree_kind container = node->info.parent->info.kind;
+    if (container == RT_TREE_LIST || container == RT_TREE_TUPLE)
+        return (rt_key){container == RT_TREE_LIST ? RT_KEY_LIST : RT_KEY_TUPLE, node->key};
+    return (rt_key){node->info.key_is_number ? RT_KEY_INTEGER : RT_KEY_TEXT, node->key};
+}
+
+static rt_status add_tensor(listing *list, rt_label label, rt_error *err)
+{
+    const rt_slot *slot = list->next_slot++;
+    if (!slot->persistent)
+        return RT_OK;
+    rt_catalog *catalog = list->state->catalog;
+    rt_tensor *tensor = slot->member->tensor;
+    label.name = slot->name;
+    if (rt_catalog_find(catalog, label.name))
+        return rt_fail(err, RT_ERR_ARG, "two tensors of the tree are named '%s'", label.name);
+
+    rt_entry *entry;
+    rt_view view = rt_tensor_as_view(tensor);
+    RT_TRY(rt_catalog_add(catalog, &label, rt_tensor_dtype(tensor), rt_tensor_ndim(tensor),
+                          rt_tensor_shape(tensor), &entry, err));
+    RT_TRY(rt_entry_add_piece(&catalog->arena, entry, NULL, NULL, &view, RT_NO_RANK, err));
+    size_t leader = slot->member->leader->index;
+    entry->tie = list->name_counts[leader] > 1 ? leader + 1 : 0;
+    return entry->pieces ? rt_map_put_address(&list->state->by_pieces, entry->pieces, tensor, err)
+                         : RT_OK;
+}
+
+static rt_status add_other(listing *list, const rt_tree *node, rt_label label, rt_error *err)
+{
+    rt_catalog *catalog = list->state->catalog;
+    label.name = rt_tree_name(&catalog->arena, list->tree, node, err);
+    if (!label.name)
+        return RT_ERR_NOMEM;
+    if (node->info.kind == RT_TREE_NONE)
+        return rt_catalog_add_value(catalog, &(rt_value){label, .kind = RT_VALUE_NONE}, err);
+    if (!list->state->lists_other_leaves)
+        return rt_notes_add(&catalog->notes, err, "'%s' is left out: its type is %s, not tensor",
+                            label.name, node->type_name);
+    rt_value value = {label, .kind = RT_VALUE_TEXT, .bytes = node->type_name,
+                      .size = strlen(node->type_name)};
+    return rt_catalog_add_value(catalog, &value, err);
+}
+
+static rt_status add_children(listing *list, const rt_tree *node, size_t depth, rt_error *err)
+{
+    for (size_t i = 0; i < node->info.child_count; i++) {
+        const rt_tree *child = node->children[i];
+        rt_key key = list->keys[depth] = key_of(child);
+        bool is_flat = !depth && key.kind == RT_KEY_TEXT;
+        rt_label label = {.keys = list->keys, .key_count = is_flat ? 0 : depth + 1};
+        if (rt_leaf_tensor(child->info.leaf))
+            RT_TRY(add_tensor(list, label, err));
+        else if (rt_tree_is_slot(child) || child->info.kind == RT_TREE_NONE)
+            RT_TRY(add_other(list, child, label, err));
+        else
+            RT_TRY(add_children(list, child, depth + 1, err));
+    }
+    return RT_OK;
+}
+
+rt_status rt_state_take(rt_state *state, const rt_tree *tree, rt_error *err)
+{
+    RT_TRY(rt_tree_check_named(tree, err));
+    rt_census *census = &state->census;
+    RT_TRY(rt_census_take(census, tree, err));
+    RT_TRY(rt_catalog_new("the tree", NULL, &state->catalog, err));
+    state->catalog->origin.format = "tree";
+
+    listing list = {state, tree, .next_slot = census->slots.items};
+    list.name_counts = rt_arena_alloc(&census->arena, census->members.count, sizeof(size_t), err);
+    if (!list.name_counts)
+        return RT_ERR_NOMEM;
+    for (size_t i = 0; i < census->slots.count; i++) {
+        const rt_slot *slot = &census->slots.items[i];
+        list.name_counts[slot->member->leader->index] += slot->persistent;
+    }
+    return add_children(&list, tree, 0, err);
+}
+
+void rt_state_free(rt_state *state)
+{
+    rt_catalog_free(state->catalog);
+    rt_census_free(&state->census);
+    rt_map_free(&state->by_pieces);
+}
+
+rt_tensor *rt_state_tensor(const rt_state *state, const rt_entry *entry)
+{
+    return entry->piece_count ? rt_map_get_address(&state->by_pieces, entry->pieces) : NULL;
+}
+
+static rt_status refuse_meta(const rt_census *census, rt_error *err)
+{
+    for (size_t i = 0; i < census->slots.count; i++) {
+        const rt_slot *slot = &census->slots.items[i];
+        if (slot->persistent && rt_tensor_is_meta(slot->member->tensor))
+            return rt_fail(err, RT_ERR_ARG, "tensor '%s' is on meta, and has no values to save",
+                           slot->name);
+    }
+    return RT_OK;
+}
+
+static rt_status as_checkpoint(rt_state *state, const rt_tree *tree, rt_checkpoint **out,
+                               rt_error *err)
+{
+    RT_TRY(rt_state_take(state, tree, err));
+    RT_TRY(refuse_meta(&state->census, err));
+    rt_catalog *catalog = state->catalog;
+    state->catalog = NULL;
+    return rt_checkpoint_wrap(catalog, out, err);
+}
+
+rt_status rt_tree_save(const rt_tree *tree, const char *destination, const rt_convert_opts *opts,
+                       rt_report **report, rt_error *err)
+{
+    if (report)
+        *report = NULL;
+    if (!tree)
+        return rt_fail(err, RT_ERR_ARG, "rt_tree_save: the tree is NULL");
+    rt_state state = {0};
+    rt_checkpoint *checkpoint = NULL;
+    rt_status status = as_checkpoint(&state, tree, &checkpoint, err);
+    if (status == RT_OK)
+        status = rt_convert(checkpoint, destination, opts, report, err);
+    rt_checkpoint_close(checkpoint);
+    rt_state_free(&state);
+    return status;
+}
