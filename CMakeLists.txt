@@ -47,6 +47,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(command ${cli_sources})
 target_link_libraries(command PRIVATE core)
 set_target_properties(command PROPERTIES OUTPUT_NAME retensor)
+include(cmake/install.cmake)
 
 if(RETENSOR_TESTS)
   enable_testing()

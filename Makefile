@@ -1,5 +1,6 @@
 # The front door. CMake does the building, and scripts/setup.sh installs what is missing.
 BUILD ?= build
+PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/retensor
 TOOLS = $(CACHE)/test/bin
@@ -9,12 +10,15 @@ MAKEFLAGS += --no-print-directory
 # $(call cmake_build,FOLDER,OPTIONS)
 cmake_build = cmake -S . -B $(1) --log-level=WARNING $(2) >/dev/null && cmake --build $(1) -j $(JOBS)
 
-.PHONY: all demo test test-setup test-c test-neon test-python lint bench clean
+.PHONY: all install demo test test-setup test-c test-neon test-python lint bench clean
 .NOTPARALLEL:
 
 all:
 	@scripts/setup.sh build
 	@$(call cmake_build,$(BUILD))
+
+install: all
+	cmake --install $(BUILD) --prefix "$(PREFIX)"
 
 demo: all
 	@scripts/demo.sh $(BUILD)
