@@ -5,6 +5,7 @@
 
 #include "formats/format.h"
 #include "layout/layout.h"
+#include "layout/range.h"
 
 /* What one file holds of one tensor. */
 typedef struct rt_output_tensor {
@@ -30,7 +31,8 @@ typedef struct rt_output_file {
 struct rt_output {
     const char *destination;
     bool is_folder;
-    const rt_layout *layout; /* Or NULL. */
+    const rt_layout *layout;  /* Or NULL. */
+    const rt_rank_part *part; /* Set if the lone file is one rank's part of flat buffers. */
     uint64_t max_file_size;
     const rt_catalog *source;
     /* The source's entries and values, in their final dtypes and with no pieces yet. What the

@@ -1,3 +1,6 @@
+#include "jobs/convert.h"
+
+#include "formats/safetensors/ranks.h"
 #include "jobs/checkpoint.h"
 #include "jobs/report.h"
 #include "jobs/rewrite.h"
@@ -75,7 +78,7 @@ static rt_status fill_report(const conversion *job, rt_error *err)
 static rt_status write_all(conversion *job, rt_destination *place, rt_error *err)
 {
     rt_output *output = &job->output;
-    rt_staging_sweep(place);
+    rt_staging_sweep(place, output->part != NULL);
     RT_TRY(rt_destination_check_space(place, output, &job->arena, err));
     RT_TRY(rt_staging_begin(&job->staging, place, output, !(job->opts.flags & RT_CONVERT_NO_SYNC),
                             err));
@@ -113,6 +116,16 @@ static rt_status convert(conversion *job, const rt_catalog *source, const char *
                                                 : write_all(job, &place, err);
 }
 
+static rt_status finish(conversion *job, rt_status status, rt_report **report)
+{
+    rt_plan_free(job->plan);
+    rt_output_free(&job->output);
+    rt_staging_end(&job->staging);
+    rt_rewrite_free(&job->rewrite);
+    rt_arena_free(&job->arena);
+    return rt_report_deliver(job->report, status, report);
+}
+
 rt_status rt_convert(const rt_checkpoint *source, const char *destination,
                      const rt_convert_opts *opts, rt_report **report, rt_error *err)
 {
@@ -123,11 +136,17 @@ rt_status rt_convert(const rt_checkpoint *source, const char *destination,
     conversion job = {0};
     RT_TRY(rt_options_read(opts, RT_CONVERT_FORCE | RT_CONVERT_DRY_RUN | RT_CONVERT_NO_SYNC,
                            &job.opts, sizeof job.opts, err));
-    rt_status status = convert(&job, source->catalog, destination, err);
-    rt_plan_free(job.plan);
-    rt_output_free(&job.output);
-    rt_staging_end(&job.staging);
-    rt_rewrite_free(&job.rewrite);
-    rt_arena_free(&job.arena);
-    return rt_report_deliver(job.report, status, report);
+    return finish(&job, convert(&job, source->catalog, destination, err), report);
+}
+
+rt_status rt_convert_part(const rt_catalog *source, const rt_rank_part *part, const char *folder,
+                          uint32_t flags, const rt_run_opts *run, rt_error *err)
+{
+    if (part->rank_count > RT_MAX_RANKS)
+        return rt_fail(err, RT_ERR_LIMIT, "%s: %d ranks exceed the limit of %d", folder,
+                       part->rank_count, RT_MAX_RANKS);
+    conversion job = {.opts = {.flags = flags, .run = run}, .output.part = part};
+    const char *path = rt_arena_format(&job.arena, err, "%s/" RT_RANK_FILE_NAME, folder, part->rank,
+                                       part->rank_count);
+    return finish(&job, path ? convert(&job, source, path, err) : RT_ERR_NOMEM, NULL);
 }

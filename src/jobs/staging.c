@@ -1,5 +1,6 @@
 #include "jobs/staging.h"
 
+#include "base/crc32.h"
 #include "base/names.h"
 
 #include <errno.h>
@@ -17,6 +18,20 @@
 /* A live run has its lock in place within moments of making its folder. */
 #define SECONDS_TO_LOCK 600
 
+typedef struct staging_name {
+    char text[sizeof STAGING_PREFIX "01234567-XXXXXX"];
+} staging_name;
+
+/* How the folders of runs to this destination are named. */
+static staging_name name_for(const rt_destination *destination, const char *ending)
+{
+    const char *base = rt_path_base(destination->path);
+    staging_name name;
+    snprintf(name.text, sizeof name.text, STAGING_PREFIX "%08x-%.6s",
+             rt_crc32(0, base, strlen(base)), ending);
+    return name;
+}
+
 static bool is_dead(const char *folder, rt_arena *arena)
 {
     const char *lock_path = rt_path_join(arena, folder, "lock", NULL);
@@ -33,15 +48,17 @@ static bool is_dead(const char *folder, rt_arena *arena)
     return dead;
 }
 
-void rt_staging_sweep(const rt_destination *destination)
+void rt_staging_sweep(const rt_destination *destination, bool only_own)
 {
+    staging_name own = name_for(destination, "");
+    const char *prefix = only_own ? own.text : STAGING_PREFIX;
     rt_arena arena = {0};
     rt_listing parent;
     if (rt_folder_list(&arena, destination->parent, &parent, NULL) != RT_OK)
         parent.count = 0;
     for (size_t i = 0; i < parent.count; i++) {
         const rt_listed *item = &parent.items[i];
-        if (!rt_starts_with(item->name, STAGING_PREFIX) || !is_dead(item->path, &arena))
+        if (!rt_starts_with(item->name, prefix) || !is_dead(item->path, &arena))
             continue;
         /* Where locks do not reach across machines, the owner may be alive after all. Renaming
          * first makes it fail, instead of committing a folder that is half removed. */
@@ -74,7 +91,8 @@ static rt_status make_locked_folder(rt_staging *staging, const rt_destination *d
                                     const char *shown, rt_error *err)
 {
     rt_arena *arena = &staging->arena;
-    char *folder = rt_path_join(arena, destination->parent, STAGING_PREFIX "XXXXXX", err);
+    char *folder =
+        rt_path_join(arena, destination->parent, name_for(destination, "XXXXXX").text, err);
     if (!folder)
         return RT_ERR_NOMEM;
     if (!mkdtemp(folder))

@@ -85,15 +85,14 @@ static rt_status add_ranges(rt_copy_plan *batch, const pairing *pair, const size
     for (size_t i = 0; i < pair->count; i++) {
         const rt_tensor *tensor = pair->tensors[i];
         RT_TRY(cut(pair->vector, first, tensor, &range.elements, err));
+        first += rt_tensor_element_count(tensor);
+        if (last && last[i] != i)
+            continue;
         if (rt_tensors_overlap(tensor, pair->vector) && !rt_tensors_coincide(tensor, &range))
             return rt_fail(err, RT_ERR_ARG,
                            "item %zu: tensor '%s' lies in the vector, but not as its own range", i,
                            rt_tensor_label(tensor));
-        if (!last)
-            RT_TRY(rt_batch_add(batch, i, tensor, tensor, &range, err));
-        else if (last[i] == i)
-            RT_TRY(rt_batch_add(batch, i, tensor, &range, tensor, err));
-        first += rt_tensor_element_count(tensor);
+        RT_TRY(rt_batch_add(batch, i, tensor, last ? &range : tensor, last ? tensor : &range, err));
     }
     return RT_OK;
 }

@@ -41,6 +41,23 @@ static rt_status read_runs(rt_catalog *catalog, const json_t *json, rt_shard *sh
     return status == RT_ERR_FORMAT ? malformed(catalog, "list of ranges", err) : status;
 }
 
+static rt_status read_range(rt_catalog *catalog, const json_t *json, rt_rank_tensor *tensor,
+                            rt_error *err)
+{
+    const json_t *first = json_object_get(json, "first"), *listed = json_object_get(json, "order");
+    int ndim = tensor->ndim;
+    int64_t *order = rt_arena_alloc(&catalog->arena, (size_t)ndim, sizeof *order, err);
+    if (!order)
+        return RT_ERR_NOMEM;
+    for (int d = 0; d < ndim; d++)
+        order[d] = d;
+    if (!json_is_integer(first) || (listed && rt_json_sizes(listed, ndim, order) != ndim) ||
+        !rt_is_order(ndim, order))
+        return malformed(catalog, "range", err);
+    tensor->range = (rt_range){ndim, tensor->shape, order, json_integer_value(first)};
+    return RT_OK;
+}
+
 static rt_status read_record(rt_catalog *catalog, const json_t *json, rt_rank_tensor *tensor,
                              rt_error *err)
 {
@@ -50,7 +67,8 @@ static rt_status read_record(rt_catalog *catalog, const json_t *json, rt_rank_te
     uint32_t crc;
     tensor->ndim = full ? rt_json_sizes(full, RT_MAX_DIMS, shape) : local->ndim;
     if (!read_crc(json_array_get(json, 0), &crc) || tensor->ndim < 0 ||
-        (full && !json_is_array(cuts)) || json_array_size(cuts) > (size_t)tensor->ndim)
+        (full && !json_is_array(cuts) && !json_is_object(cuts)) ||
+        json_array_size(cuts) > (size_t)tensor->ndim)
         return malformed(catalog, "tensor record", err);
     if (local->piece_count) {
         local->pieces[0].view.storage->crc_use = RT_CRC_EXPECTED;
@@ -62,6 +80,8 @@ static rt_status read_record(rt_catalog *catalog, const json_t *json, rt_rank_te
                                   (size_t)tensor->ndim, sizeof *shape, err);
     if (!tensor->shape)
         return RT_ERR_NOMEM;
+    if (json_is_object(cuts))
+        return read_range(catalog, cuts, tensor, err);
     RT_TRY(rt_shard_new(&catalog->arena, tensor->ndim, tensor->shape, &shard, err));
     for (size_t d = 0; d < json_array_size(cuts); d++)
         RT_TRY(read_runs(catalog, json_array_get(cuts, d), shard, (int)d, err));
@@ -180,7 +200,8 @@ rt_status rt_rank_file_read_alone(rt_catalog *catalog, rt_error *err)
     bool is_whole = file.rank_count <= 1;
     for (size_t i = 0; file.rank_count == 1 && i < catalog->entries.count; i++) {
         const rt_rank_tensor *tensor = &file.tensors[i];
-        for (int d = 0; d < tensor->ndim; d++)
+        is_whole &= tensor->shard != NULL;
+        for (int d = 0; is_whole && d < tensor->ndim; d++)
             is_whole &= rt_shard_is_whole_along(tensor->shard, d, tensor->shape[d]);
     }
     if (is_whole)

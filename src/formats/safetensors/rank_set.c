@@ -33,6 +33,8 @@ static rt_status add_tensor(rt_catalog *catalog, const rt_rank_tensor *tensor, i
                        "tensor '%s': its full shape is %s, but %s in other ranks",
                        local->label.name, rt_show_dims(tensor->ndim, tensor->shape).text,
                        rt_show_dims(entry->ndim, entry->shape).text);
+    if (!tensor->shard)
+        return rt_entry_add_ranged(&catalog->arena, entry, &tensor->range, local, rank, err);
     return rt_entry_add_shard(&catalog->arena, entry, tensor->shard, local, rank, err);
 }
 

@@ -33,10 +33,24 @@ static void add_runs(rt_text *text, const rt_runs *runs)
     rt_text_put(text, "]");
 }
 
-static void add_record(rt_text *text, const rt_output_tensor *tensor)
+static void add_range(rt_text *text, const rt_range *range)
+{
+    rt_text_put(text, ",");
+    rt_json_add_sizes(text, range->ndim, range->shape);
+    rt_text_format(text, ",{\"first\":%" PRId64, range->first);
+    int in_place = 0;
+    while (in_place < range->ndim && range->order[in_place] == in_place)
+        in_place++;
+    if (in_place < range->ndim) {
+        rt_text_put(text, ",\"order\":");
+        rt_json_add_sizes(text, range->ndim, range->order);
+    }
+    rt_text_put(text, "}");
+}
+
+static void add_cuts(rt_text *text, const rt_output_tensor *tensor)
 {
     const rt_entry *entry = tensor->entry;
-    rt_text_format(text, "[\"%08" PRIx32 "\"", tensor->storage ? tensor->storage->crc : 0);
     int cut_dims = entry->ndim;
     while (cut_dims &&
            rt_shard_is_whole_along(tensor->shard, cut_dims - 1, entry->shape[cut_dims - 1]))
@@ -50,6 +64,16 @@ static void add_record(rt_text *text, const rt_output_tensor *tensor)
         }
         rt_text_put(text, "]");
     }
+}
+
+static void add_record(rt_text *text, const rt_output *output, const rt_output_file *file,
+                       const rt_output_tensor *tensor)
+{
+    rt_text_format(text, "[\"%08" PRIx32 "\"", tensor->storage ? tensor->storage->crc : 0);
+    if (output->part)
+        add_range(text, &output->part->ranges[tensor - file->tensors.items]);
+    else
+        add_cuts(text, tensor);
     rt_text_put(text, "]");
 }
 
@@ -59,12 +83,15 @@ static int by_name(const void *a, const void *b)
                   (*(const rt_output_tensor *const *)b)->entry->label.name);
 }
 
-static void add_head(rt_text *entry, const rt_layout *layout, int rank, uint64_t set)
+/* Parts of flat buffers have no layout, and so a mesh of no axes. */
+static void add_head(rt_text *entry, const rt_output *output, int rank, uint64_t set)
 {
+    const rt_layout *layout = output->layout;
     rt_text_format(entry,
                    "{\"version\":%d,\"set\":\"%016" PRIx64 "\",\"rank\":%d,\"ranks\":%d,\"mesh\":{",
-                   RT_RANK_VERSION, set, rank, layout->rank_count);
-    for (int i = 0; i < layout->axis_count; i++) {
+                   RT_RANK_VERSION, set, layout ? rank : output->part->rank,
+                   layout ? layout->rank_count : output->part->rank_count);
+    for (int i = 0; layout && i < layout->axis_count; i++) {
         rt_text_put(entry, i ? "," : "");
         rt_json_add_string(entry, layout->axes[i].name);
         rt_text_format(entry, ":%d", layout->axes[i].size);
@@ -84,10 +111,10 @@ static rt_status build_covered(const rt_output *output, const rt_output_file *fi
         sorted[i] = &file->tensors.items[i];
     qsort((void *)sorted, count, sizeof *sorted, by_name);
 
-    add_head(text, output->layout, file->rank, set);
+    add_head(text, output, file->rank, set);
     for (size_t i = 0; i < count; i++) {
         rt_text_put(text, i ? "," : "");
-        add_record(text, sorted[i]);
+        add_record(text, output, file, sorted[i]);
     }
     rt_text_put(text, "]");
     *entry_size = text->size;

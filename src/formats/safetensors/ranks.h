@@ -28,8 +28,9 @@ rt_status rt_rank_entry_build(const rt_output *output, const rt_output_file *fil
 typedef struct rt_rank_tensor {
     const rt_entry *local;
     int ndim;
-    const int64_t *shape; /* Of the full tensor. */
-    const rt_shard *shard;
+    const int64_t *shape;  /* Of the full tensor. */
+    const rt_shard *shard; /* NULL if the tensor is a range. */
+    rt_range range;
 } rt_rank_tensor;
 
 /* A rank file's entry. It lives in the arena of the file's catalog. */

@@ -11,6 +11,11 @@
 #include <inttypes.h>
 #include <string.h>
 
+static bool has_rank_files(const rt_output *output)
+{
+    return output->layout || output->part;
+}
+
 static rt_status check_tensor(const rt_output_file *file, const rt_output_tensor *tensor,
                               rt_error *err)
 {
@@ -92,7 +97,7 @@ static rt_status build_header(const rt_output *output, const rt_output_file *fil
 {
     rt_text rank_entry = {0};
     rt_status status =
-        output->layout ? rt_rank_entry_build(output, file, set, &rank_entry, err) : RT_OK;
+        has_rank_files(output) ? rt_rank_entry_build(output, file, set, &rank_entry, err) : RT_OK;
     rt_text_add_le(header, 8, 0);
     rt_text_put(header, "{");
     add_metadata(&output->target->origin, rank_entry.bytes, header);
@@ -126,7 +131,7 @@ static rt_status arrange_file(rt_output *output, rt_output_file *file, rt_error 
     for (size_t i = 0; i < file->tensors.count; i++) {
         rt_output_tensor *tensor = &file->tensors.items[i];
         RT_TRY(rt_output_place(output, file, tensor, data_start + tensor->offset,
-                               output->layout != NULL, err));
+                               has_rank_files(output), err));
     }
     return RT_OK;
 }
@@ -163,7 +168,7 @@ static rt_status seal_file(const rt_output *output, const rt_output_file *file, 
 
 rt_status rt_safetensors_seal(rt_output *output, rt_error *err)
 {
-    uint64_t set = 0;
+    uint64_t set = output->part ? output->part->set : 0;
     if (output->layout)
         RT_TRY(rt_rank_set_id(output, &set, err));
     for (size_t i = 0; i < output->files.count; i++) {
