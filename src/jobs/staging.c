@@ -32,11 +32,8 @@ static staging_name name_for(const rt_destination *destination, const char *endi
     return name;
 }
 
-static bool is_dead(const char *folder, rt_arena *arena)
+static bool is_dead(const char *folder, const char *lock_path)
 {
-    const char *lock_path = rt_path_join(arena, folder, "lock", NULL);
-    if (!lock_path)
-        return false;
     int lock = open(lock_path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
     if (lock < 0) {
         struct stat info;
@@ -48,25 +45,26 @@ static bool is_dead(const char *folder, rt_arena *arena)
     return dead;
 }
 
-void rt_staging_sweep(const rt_destination *destination, bool only_own)
+rt_status rt_staging_sweep(const rt_destination *destination, rt_arena *arena, rt_error *err)
 {
-    staging_name own = name_for(destination, "");
-    const char *prefix = only_own ? own.text : STAGING_PREFIX;
-    rt_arena arena = {0};
     rt_listing parent;
-    if (rt_folder_list(&arena, destination->parent, &parent, NULL) != RT_OK)
-        parent.count = 0;
+    rt_status status = rt_folder_list(arena, destination->parent, &parent, err);
+    if (status != RT_OK) /* The parent may not exist yet, or allow writing only. */
+        return status == RT_ERR_IO ? RT_OK : status;
     for (size_t i = 0; i < parent.count; i++) {
         const rt_listed *item = &parent.items[i];
-        if (!rt_starts_with(item->name, prefix) || !is_dead(item->path, &arena))
+        if (!rt_starts_with(item->name, STAGING_PREFIX))
             continue;
+        const char *lock = rt_path_join(arena, item->path, "lock", err);
+        const char *doomed = rt_arena_format(arena, err, "%s-", item->path);
+        if (!lock || !doomed)
+            return RT_ERR_NOMEM;
         /* Where locks do not reach across machines, the owner may be alive after all. Renaming
          * first makes it fail, instead of committing a folder that is half removed. */
-        const char *doomed = rt_arena_format(&arena, NULL, "%s-", item->path);
-        if (doomed && rename(item->path, doomed) == 0)
+        if (is_dead(item->path, lock) && rename(item->path, doomed) == 0)
             (void)rt_remove_tree(doomed, NULL);
     }
-    rt_arena_free(&arena);
+    return RT_OK;
 }
 
 /* Makes each folder of `path` that ends at a slash from `from` on, and lists those that are new. */
