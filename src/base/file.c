@@ -245,6 +245,24 @@ rt_status rt_file_create(rt_file *file, const char *path, uint64_t size, bool du
     return RT_OK;
 }
 
+rt_status rt_file_temporary(rt_fileset *set, rt_file **out, rt_error *err)
+{
+    const char *folder = secure_getenv("TMPDIR");
+    if (!folder || !*folder)
+        folder = access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+    char *path = rt_arena_format(&set->arena, err, "%s/retensor-XXXXXX", folder);
+    rt_file *file;
+    RT_TRY(path ? rt_file_declare(set, path, &file, err) : RT_ERR_NOMEM);
+    file->fd = mkostemp(path, O_CLOEXEC);
+    if (file->fd < 0)
+        return rt_fail_os(err, errno, "%s: cannot create a temporary file; set TMPDIR", folder);
+    (void)unlink(path); /* At worst it is left behind. */
+    file->users = 1;    /* It could not be opened again. */
+    set->open_count++;
+    *out = file;
+    return RT_OK;
+}
+
 rt_status rt_file_finish(rt_file *file, rt_error *err)
 {
     if (file->durable) {

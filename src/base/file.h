@@ -31,6 +31,9 @@ rt_status rt_file_create(rt_file *file, const char *path, uint64_t size, bool du
 /* Closes a written file, reporting the errors that some file systems keep until then. */
 rt_status rt_file_finish(rt_file *file, rt_error *err);
 
+/* Adds a file with no name, to write and read back, in $TMPDIR or else on disk under /var/tmp. */
+rt_status rt_file_temporary(rt_fileset *set, rt_file **out, rt_error *err);
+
 const char *rt_file_name(const rt_file *file);
 uint64_t rt_file_size(const rt_file *file);
 

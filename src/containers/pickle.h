@@ -3,6 +3,7 @@
 #ifndef RT_CONTAINERS_PICKLE_H
 #define RT_CONTAINERS_PICKLE_H
 
+#include "base/map.h"
 #include "base/memory.h"
 
 #include <stdbool.h>
@@ -77,7 +78,7 @@ const char *rt_node_class(const rt_node *node);
 bool rt_node_class_is(const rt_node *node, const char *name);
 const rt_node *rt_node_argument(const rt_node *node, size_t index);
 
-/* Of a tuple, a list, a torch.Size or an object that was appended to. */
+/* Of a tuple, a list, a set, a torch.Size or an object that was appended to. */
 size_t rt_node_length(const rt_node *node);
 const rt_node *rt_node_item(const rt_node *node, size_t index);
 /* Reads such a sequence of at most `limit` integers, none negative. Returns their count, or -1. */
@@ -97,5 +98,14 @@ const rt_node *rt_node_get_number(const rt_node *node, int64_t key);
 const rt_node *rt_node_field(const rt_node *node, const char *name);
 /* An object's state as it stands, for classes that choose a tuple. */
 const rt_node *rt_node_state(const rt_node *node);
+
+/* Sets `*enter`, which starts as true, to false in order to pass over what the node refers to. */
+typedef rt_status (*rt_node_visitor)(void *context, const rt_node *node, bool *enter,
+                                     rt_error *err);
+
+/* Shows `visit` each container, object and persistent id that can be reached from `start` and is
+ * not in `seen`, and adds it there. The graph may have any depth. */
+rt_status rt_node_search(const rt_node *start, rt_map *seen, rt_node_visitor visit, void *context,
+                         rt_error *err);
 
 #endif

@@ -13,6 +13,7 @@ typedef enum rt_opcode {
     RT_OP_BINBYTES = 'B',
     RT_OP_SHORT_BINBYTES = 'C',
     RT_OP_BINFLOAT = 'G',
+    RT_OP_INT = 'I',
     RT_OP_BININT = 'J',
     RT_OP_BININT1 = 'K',
     RT_OP_BININT2 = 'M',

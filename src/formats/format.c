@@ -5,8 +5,10 @@
 #include "formats/companions.h"
 #include "formats/hub.h"
 #include "formats/mindspore/mindspore.h"
+#include "formats/numpy/numpy.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/strangers.h"
+#include "formats/torch/torch.h"
 
 #include <errno.h>
 #include <string.h>
@@ -15,9 +17,8 @@
 
 /* The first to claim a file or a folder reads it, so the particular comes before the general. */
 static const rt_format *const formats[] = {
-    &rt_format_hub_index,
-    &rt_format_mindspore,
-    &rt_format_safetensors,
+    &rt_format_hub_index, &rt_format_mindspore, &rt_format_safetensors,
+    &rt_format_torch,     &rt_format_npz,       &rt_format_npy,
 };
 
 /* An ending with no format names one that we do not write. */

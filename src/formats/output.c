@@ -77,6 +77,18 @@ rt_status rt_output_assign_ranks(rt_output *output, rt_error *err)
     return RT_OK;
 }
 
+rt_status rt_output_add_rank_files(rt_output *output, const char *ending, rt_error *err)
+{
+    int count = output->layout->rank_count;
+    for (int rank = 0; rank < count; rank++) {
+        const char *name = rt_arena_format(&output->target->arena, err, "rank-%05d-of-%05d%s", rank,
+                                           count, ending);
+        rt_output_file *file;
+        RT_TRY(name ? rt_output_add_file(output, name, &file, err) : RT_ERR_NOMEM);
+    }
+    return rt_output_assign_ranks(output, err);
+}
+
 rt_status rt_output_place(rt_output *output, const rt_output_file *file, rt_output_tensor *tensor,
                           uint64_t offset, bool wants_crc, rt_error *err)
 {
@@ -117,6 +129,19 @@ rt_status rt_output_drop_values(rt_output *output, const char *format, rt_error 
                         count, count == 1 ? " is" : "s are", values[0].label.name,
                         count > 1 ? ", " : "", count > 1 ? values[1].label.name : "",
                         count > 2 ? ", ..." : "");
+}
+
+rt_status rt_output_drop_metadata(rt_output *output, const char *format, rt_error *err)
+{
+    const rt_origin *origin = &output->target->origin;
+    for (size_t i = 0; i < origin->metadata_count; i++) {
+        /* That key only tells loaders which framework wrote the file. */
+        if (strcmp(origin->metadata[i].key, "format") != 0)
+            return rt_notes_add(&output->target->notes, err,
+                                "%s has no place for metadata, such as '%s'", format,
+                                origin->metadata[i].key);
+    }
+    return RT_OK;
 }
 
 static rt_status add_companions(rt_output *output, rt_error *err)

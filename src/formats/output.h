@@ -60,6 +60,8 @@ rt_status rt_output_assign(rt_output_file *file, rt_entry *entry, const rt_shard
 rt_status rt_output_add_lone_file(rt_output *output, rt_error *err);
 /* Assigns each tensor's shards under the layout to the output's first files, one for each rank. */
 rt_status rt_output_assign_ranks(rt_output *output, rt_error *err);
+/* Adds those files first, as rank-00000-of-00004.ENDING and so on. `ending` has its dot. */
+rt_status rt_output_add_rank_files(rt_output *output, const char *ending, rt_error *err);
 
 /* Says that the tensor lies at `offset` of its file, in row-major order. If the format `wants_crc`,
  * it finds that in `tensor->storage` when it seals. */
@@ -68,5 +70,7 @@ rt_status rt_output_place(rt_output *output, const rt_output_file *file, rt_outp
 
 /* Notes, in one line, that the format has no place for the source's plain values. */
 rt_status rt_output_drop_values(rt_output *output, const char *format, rt_error *err);
+/* The same for the source's metadata. */
+rt_status rt_output_drop_metadata(rt_output *output, const char *format, rt_error *err);
 
 #endif

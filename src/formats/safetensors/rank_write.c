@@ -4,24 +4,12 @@
 #include "base/json.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 void rt_rank_describe_tensor(rt_text *text, const rt_entry *entry, const int64_t *local_shape)
 {
     rt_text_format(text, "\n%s %s ", entry->label.name, rt_dtype_name(entry->dtype));
     rt_json_add_sizes(text, entry->ndim, local_shape);
-}
-
-rt_status rt_rank_set_arrange(rt_output *output, rt_error *err)
-{
-    for (int rank = 0; rank < output->layout->rank_count; rank++) {
-        char name[64];
-        rt_output_file *file;
-        snprintf(name, sizeof name, RT_RANK_FILE_NAME, rank, output->layout->rank_count);
-        RT_TRY(rt_output_add_file(output, name, &file, err));
-    }
-    return rt_output_assign_ranks(output, err);
 }
 
 static void add_runs(rt_text *text, const rt_runs *runs)

@@ -17,7 +17,6 @@ void rt_rank_describe_tensor(rt_text *text, const rt_entry *entry, const int64_t
 
 /* rank_write.c */
 
-rt_status rt_rank_set_arrange(rt_output *output, rt_error *err);
 /* A hash of the layout and of every rank's CRCs. */
 rt_status rt_rank_set_id(const rt_output *output, uint64_t *set, rt_error *err);
 rt_status rt_rank_entry_build(const rt_output *output, const rt_output_file *file, uint64_t set,

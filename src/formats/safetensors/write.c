@@ -140,7 +140,7 @@ rt_status rt_safetensors_arrange(rt_output *output, rt_error *err)
 {
     const char *stem = output->source->origin.stem;
     if (output->layout)
-        RT_TRY(rt_rank_set_arrange(output, err));
+        RT_TRY(rt_output_add_rank_files(output, ".safetensors", err));
     else if (output->is_folder)
         RT_TRY(rt_hub_arrange(output, stem ? stem : "model", ".safetensors", err));
     else

@@ -1,0 +1,223 @@
+#include "formats/numpy/numpy.h"
+
+#include "base/json.h"
+#include "base/names.h"
+#include "base/numbers.h"
+#include "containers/zip.h"
+#include "containers/zip_write.h"
+#include "formats/loose.h"
+#include "formats/numpy/header.h"
+#include "formats/output.h"
+#include "kernels/kernels.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define SUFFIX ".npy"
+
+static rt_status parse(const rt_file *file, const char *name, const unsigned char *head,
+                       size_t size, rt_npy_header *out, rt_error *err)
+{
+    rt_status status = rt_npy_parse(head, size, out, err);
+    if (status != RT_OK)
+        rt_error_prefix(err, "%s: tensor '%s': ", rt_file_name(file), name);
+    return status;
+}
+
+static uint64_t array_end(const rt_npy_header *header)
+{
+    return header->size +
+           rt_dtype_bytes(header->dtype, (uint64_t)rt_volume(header->ndim, header->shape));
+}
+
+/* `storage` holds the header too, since a member's CRC covers both. */
+static rt_status add_array(rt_catalog *catalog, const rt_label *label, const rt_npy_header *header,
+                           rt_storage *storage, rt_error *err)
+{
+    if (array_end(header) > storage->size)
+        return rt_fail(err, RT_ERR_FORMAT,
+                       "%s: tensor '%s': truncated: it needs %" PRIu64 " bytes, but has %" PRIu64,
+                       rt_storage_name(storage), label->name, array_end(header), storage->size);
+    if (array_end(header) < storage->size)
+        RT_TRY(rt_notes_add(
+            &catalog->notes, err, "%s: tensor '%s': the %" PRIu64 " bytes after it are left out",
+            rt_storage_name(storage), label->name, storage->size - array_end(header)));
+    int64_t columns_first[RT_MAX_DIMS];
+    for (int d = 0; d < header->ndim; d++)
+        columns_first[d] = d ? columns_first[d - 1] * header->shape[d - 1] : 1;
+    rt_view view = {storage, header->size, header->is_fortran ? columns_first : NULL,
+                    header->is_big_endian ? RT_FIXUP_BYTESWAP : 0};
+    rt_entry *entry;
+    RT_TRY(rt_catalog_add(catalog, label, header->dtype, header->ndim, header->shape, &entry, err));
+    return rt_entry_add_piece(&catalog->arena, entry, NULL, NULL, &view, RT_NO_RANK, err);
+}
+
+static rt_status read_npy(rt_file *file, rt_catalog *catalog, rt_error *err)
+{
+    static const rt_key key = {RT_KEY_ALONE, "tensor"};
+    unsigned char head[RT_NPY_HEAD_SIZE];
+    size_t size = RT_MIN(rt_file_size(file), sizeof head);
+    rt_npy_header header;
+    rt_storage *storage;
+    RT_TRY(rt_file_read(file, 0, head, size, err));
+    RT_TRY(parse(file, key.text, head, size, &header, err));
+    if (!header.dtype)
+        return rt_fail(err, RT_ERR_UNSUPPORTED,
+                       "%s: holds objects, strings, dates or records, which are no tensor",
+                       rt_file_name(file));
+    RT_TRY(rt_catalog_file_range(catalog, file, 0, rt_file_size(file), &storage, err));
+    return add_array(catalog, &(rt_label){key.text, &key, 1}, &header, storage, err);
+}
+
+static rt_status add_other(rt_catalog *catalog, const char *name, const char *what, rt_error *err)
+{
+    rt_value value = {{name}, .kind = RT_VALUE_OPAQUE, .bytes = what, .size = strlen(what)};
+    return rt_catalog_add_value(catalog, &value, err);
+}
+
+static rt_status read_member(rt_zip *zip, const rt_zip_member *member, rt_catalog *catalog,
+                             rt_error *err)
+{
+    if (rt_ends_with(member->name, "/"))
+        return RT_OK;
+    if (!rt_ends_with(member->name, SUFFIX))
+        return add_other(catalog, member->name, "a file", err);
+    const char *name =
+        rt_arena_text(&zip->arena, member->name, strlen(member->name) - strlen(SUFFIX), err);
+    unsigned char head[RT_NPY_HEAD_SIZE];
+    size_t size = RT_MIN(member->size, sizeof head);
+    rt_npy_header header;
+    rt_storage *storage;
+    RT_TRY(name ? rt_zip_read(zip, member, head, size, err) : RT_ERR_NOMEM);
+    RT_TRY(parse(zip->file, name, head, size, &header, err));
+    if (!header.dtype)
+        return add_other(catalog, name, "numpy.ndarray", err);
+    RT_TRY(rt_zip_storage(zip, member, catalog, &storage, err));
+    return add_array(catalog, &(rt_label){name}, &header, storage, err);
+}
+
+static rt_status read_npz(rt_file *file, rt_catalog *catalog, rt_error *err)
+{
+    rt_zip zip;
+    rt_status status = rt_zip_open(&zip, file, 0, rt_file_size(file), err);
+    for (size_t i = 0; status == RT_OK && i < zip.count; i++)
+        status = read_member(&zip, &zip.members[i], catalog, err);
+    rt_zip_close(&zip);
+    return status;
+}
+
+static bool claims_folder(const rt_listing *folder)
+{
+    return rt_listing_find(folder, "*.npz") != NULL;
+}
+
+static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_error *err)
+{
+    static const char *const any[] = {"*.npz", NULL};
+    rt_listing files;
+    RT_TRY(rt_listing_files(&catalog->arena, folder, any, &files, err));
+    if (!files.count)
+        return rt_fail(err, RT_ERR_FORMAT, "%s: holds no .npz file", folder->path);
+    return rt_loose_read(&files, "model.npz", catalog, err);
+}
+
+static rt_status check_tensor(const rt_output_file *file, const rt_entry *entry, rt_error *err)
+{
+    if (!rt_npy_has_dtype(entry->dtype))
+        return rt_fail(err, RT_ERR_UNSUPPORTED, "%s: tensor '%s': NumPy has no %s; %s",
+                       rt_file_name(file->file), entry->label.name, rt_dtype_name(entry->dtype),
+                       rt_dtype_is_packed(entry->dtype) ? "leave the tensor out with --exclude"
+                                                        : "widen it with --dtype f32");
+    if (!rt_is_utf8(entry->label.name))
+        return rt_fail(err, RT_ERR_UNSUPPORTED,
+                       "%s: tensor '%s': npz cannot hold this name; change it with --rename",
+                       rt_file_name(file->file), entry->label.name);
+    return RT_OK;
+}
+
+static rt_status add_member(rt_zip_writer *zip, const rt_output_tensor *tensor, rt_error *err)
+{
+    const rt_entry *entry = tensor->entry;
+    rt_text name = {0}, header = {0};
+    rt_text_format(&name, "%s" SUFFIX, entry->label.name);
+    rt_npy_write_header(&header, entry->dtype, entry->ndim, tensor->shape);
+    rt_zip_content content = {header.bytes, header.size, tensor->size,
+                              tensor->storage ? tensor->storage->crc : 0};
+    rt_status status = rt_text_status(name.failed ? &name : &header, err);
+    if (status == RT_OK)
+        status = rt_zip_add(zip, name.bytes, &content, err);
+    rt_text_free(&name);
+    rt_text_free(&header);
+    return status;
+}
+
+/* Places the tensors if the writer only measures, and otherwise writes all that is around them. */
+static rt_status add_members(rt_output *output, rt_output_file *file, rt_zip_writer *zip,
+                             rt_error *err)
+{
+    for (size_t i = 0; i < file->tensors.count; i++) {
+        rt_output_tensor *tensor = &file->tensors.items[i];
+        RT_TRY(check_tensor(file, tensor->entry, err));
+        RT_TRY(add_member(zip, tensor, err));
+        if (!zip->file)
+            RT_TRY(rt_output_place(output, file, tensor, zip->size - tensor->size, true, err));
+    }
+    RT_TRY(rt_zip_finish(zip, err));
+    file->size = zip->size;
+    return RT_OK;
+}
+
+static rt_status build_files(rt_output *output, bool sealing, rt_error *err)
+{
+    for (size_t i = 0; i < output->files.count; i++) {
+        rt_output_file *file = output->files.items[i];
+        rt_zip_writer zip = {sealing ? file->file : NULL};
+        rt_status status = file->copy_of ? RT_OK : add_members(output, file, &zip, err);
+        rt_zip_writer_free(&zip);
+        RT_TRY(status);
+    }
+    return RT_OK;
+}
+
+/* No loader reads shards of .npz files, so a folder has only one. */
+static rt_status add_model_file(rt_output *output, rt_error *err)
+{
+    rt_output_file *file;
+    RT_TRY(rt_output_add_file(output, output->is_folder ? "model.npz" : NULL, &file, err));
+    for (size_t i = 0; i < output->target->entries.count; i++)
+        RT_TRY(rt_output_assign(file, output->target->entries.items[i], NULL, err));
+    return RT_OK;
+}
+
+static rt_status arrange(rt_output *output, rt_error *err)
+{
+    RT_TRY(output->layout ? rt_output_add_rank_files(output, ".npz", err)
+                          : add_model_file(output, err));
+    RT_TRY(build_files(output, false, err));
+    RT_TRY(rt_output_drop_metadata(output, "npz", err));
+    return rt_output_drop_values(output, "npz", err);
+}
+
+static rt_status seal(rt_output *output, rt_error *err)
+{
+    return build_files(output, true, err);
+}
+
+static const char *const own_files[] = {"rank-*-of-*.npz", "model.npz", NULL};
+
+const rt_format rt_format_npy = {
+    .name = "npy",
+    .claims_file = rt_npy_claims,
+    .read_file = read_npy,
+};
+
+const rt_format rt_format_npz = {
+    .name = "npz",
+    .claims_file = rt_zip_claims,
+    .read_file = read_npz,
+    .claims_folder = claims_folder,
+    .read_folder = read_folder,
+    .arrange = arrange,
+    .seal = seal,
+    .own_files = own_files,
+};

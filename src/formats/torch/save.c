@@ -1,0 +1,147 @@
+/* Lays out and seals the zip form that archive.c reads. Both make the same archive: arranging only
+ * measures it, and sealing writes it, with the CRCs that the engine found. */
+#include "formats/torch/internal.h"
+
+#include "containers/zip_write.h"
+
+#include <stdio.h>
+#include <string.h>
+
+typedef struct builder {
+    const rt_torch_save *save;
+    rt_output *output; /* NULL when sealing. */
+    size_t *owners;    /* For each tensor, the first one that it is tied to, or itself. */
+    rt_map ties;
+    rt_text pickle;
+    rt_zip_writer zip;
+} builder;
+
+static rt_status check_tensor(const rt_torch_save *save, const rt_output_tensor *tensor,
+                              rt_error *err)
+{
+    const rt_entry *entry = tensor->entry;
+    const char *cause = NULL;
+    if (entry->dtype == RT_F6_E2M3 || entry->dtype == RT_F6_E3M2)
+        cause = "has no 6-bit floats; leave the tensor out with --exclude";
+    else if (entry->dtype == RT_F4 && (!entry->ndim || tensor->shape[entry->ndim - 1] % 2))
+        cause = "holds 4-bit floats in pairs, so their last dimension must be even";
+    if (cause)
+        return rt_fail(err, RT_ERR_UNSUPPORTED, "%s: tensor '%s': PyTorch %s",
+                       rt_file_name(save->file->file), entry->label.name, cause);
+    return RT_OK;
+}
+
+/* Tied tensors share a storage, unless a cast or a layout has made them differ. */
+static rt_status find_owner(builder *b, size_t index, rt_error *err)
+{
+    rt_output_tensor *tensor = &b->save->tensors[index];
+    const rt_entry *entry = tensor->entry;
+    b->owners[index] = index;
+    if (!entry->tie || tensor->shard)
+        return RT_OK;
+    const void *tie = (const void *)entry->tie; /* NOLINT(performance-no-int-to-ptr) */
+    const rt_output_tensor *first = rt_map_get_address(&b->ties, tie);
+    if (!first)
+        return rt_map_put_address(&b->ties, tie, tensor, err);
+    if (first->entry->dtype == entry->dtype && rt_entries_agree_in_shape(first->entry, entry))
+        b->owners[index] = (size_t)(first - b->save->tensors);
+    return RT_OK;
+}
+
+static rt_status add_record(builder *b, const char *name, const char *text, rt_error *err)
+{
+    return rt_zip_add(&b->zip, name, &(rt_zip_content){text, strlen(text)}, err);
+}
+
+static rt_status add_storage(builder *b, size_t index, rt_error *err)
+{
+    const rt_torch_save *save = b->save;
+    rt_output_tensor *tensor = &save->tensors[index];
+    const rt_output_tensor *owner = &save->tensors[b->owners[index]];
+    if (owner != tensor) {
+        /* Its entry gets no pieces, so the engine moves nothing for it. */
+        tensor->offset = owner->offset;
+        tensor->storage = owner->storage;
+        return RT_OK;
+    }
+    char name[48];
+    snprintf(name, sizeof name, "archive/data/%zu", index);
+    rt_zip_content content = {.body_size = tensor->size,
+                              .body_crc = b->output ? 0 : tensor->storage->crc};
+    RT_TRY(rt_zip_add(&b->zip, name, &content, err));
+    if (!b->output)
+        return RT_OK;
+    uint64_t offset = save->offset + b->zip.size - tensor->size;
+    return rt_output_place(b->output, save->file, tensor, offset, true, err);
+}
+
+static rt_status add_members(builder *b, rt_error *err)
+{
+    const rt_torch_save *save = b->save;
+    for (size_t i = 0; i < save->tensor_count; i++) {
+        RT_TRY(check_tensor(save, &save->tensors[i], err));
+        RT_TRY(find_owner(b, i, err));
+    }
+    RT_TRY(rt_torch_pickle_object(save, b->owners, &b->pickle, err));
+    rt_zip_content pickle = {b->pickle.bytes, b->pickle.size};
+    RT_TRY(rt_zip_add(&b->zip, "archive/data.pkl", &pickle, err));
+    RT_TRY(add_record(b, "archive/byteorder", "little", err));
+    for (size_t i = 0; i < save->tensor_count; i++)
+        RT_TRY(add_storage(b, i, err));
+    RT_TRY(add_record(b, "archive/version", "3\n", err));
+    return rt_zip_finish(&b->zip, err);
+}
+
+static rt_status build(rt_output *output, const rt_torch_save *save, uint64_t *size, rt_error *err)
+{
+    builder b = {save, output, rt_alloc(save->tensor_count, sizeof *b.owners, err),
+                 .zip = {output ? NULL : save->file->file, save->offset}};
+    rt_status status = b.owners ? add_members(&b, err) : RT_ERR_NOMEM;
+    *size = b.zip.size;
+    free(b.owners);
+    rt_map_free(&b.ties);
+    rt_text_free(&b.pickle);
+    rt_zip_writer_free(&b.zip);
+    return status;
+}
+
+rt_status rt_torch_save_arrange(rt_output *output, const rt_torch_save *save, uint64_t *size,
+                                rt_error *err)
+{
+    return build(output, save, size, err);
+}
+
+rt_status rt_torch_save_seal(const rt_torch_save *save, rt_error *err)
+{
+    uint64_t size;
+    return build(NULL, save, &size, err);
+}
+
+bool rt_torch_holds(const rt_value *value)
+{
+    return value->kind != RT_VALUE_OPAQUE;
+}
+
+rt_status rt_torch_note_dropped(rt_output *output, rt_error *err)
+{
+    enum {
+        MOST_SHOWN = 3
+    };
+    rt_text names = {0};
+    size_t count = 0;
+    for (size_t i = 0; i < output->target->values.count; i++) {
+        const rt_value *value = &output->target->values.items[i];
+        if (!rt_torch_holds(value) && count++ < MOST_SHOWN)
+            rt_text_format(&names, "%s%s (%s)", count > 1 ? ", " : "", value->label.name,
+                           value->bytes);
+    }
+    rt_status status = rt_text_status(&names, err);
+    if (status == RT_OK && count)
+        status = rt_notes_add(&output->target->notes, err,
+                              "only what torch.load(weights_only=True) takes is written, so %zu "
+                              "Python object%s left out: %s%s",
+                              count, count == 1 ? " is" : "s are", names.bytes,
+                              count > MOST_SHOWN ? ", ..." : "");
+    rt_text_free(&names);
+    return status;
+}

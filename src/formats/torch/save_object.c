@@ -1,0 +1,251 @@
+/* Pickles the object that torch.load gives back. Key paths are first merged into a tree, since
+ * after a renaming the members of one dict need not be neighbours. */
+#include "formats/torch/internal.h"
+
+#include "base/json.h"
+#include "base/numbers.h"
+#include "containers/pickle_write.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+/* None fills the holes that a selection leaves in a list, up to this many for each item. */
+#define MOST_HOLES 1024
+
+typedef struct branch {
+    rt_key key;
+    int64_t number; /* The key, unless that is text. */
+    const rt_output_tensor *tensor;
+    const rt_value *value;
+    struct branch *first, *last, *next;
+} branch;
+
+typedef struct tree {
+    const rt_torch_save *save;
+    const size_t *owners;
+    rt_text *out;
+    rt_arena arena;
+    rt_map branches; /* By parent and key. */
+    branch root;
+} tree;
+
+static bool is_leaf(const branch *b)
+{
+    return b->tensor || b->value;
+}
+
+static rt_status bad_name(const tree *t, const rt_label *label, const char *cause, rt_error *err)
+{
+    return rt_fail(err, RT_ERR_UNSUPPORTED, "%s: the name '%s' %s; change it with --rename",
+                   rt_file_name(t->save->file->file), label->name, cause);
+}
+
+static bool read_number(const char *text, int64_t *out)
+{
+    char *end;
+    errno = 0;
+    *out = strtoll(text, &end, 10);
+    return !errno && end != text && !*end;
+}
+
+static rt_status descend(tree *t, branch **at, rt_key key, rt_error *err)
+{
+    branch *parent = *at, fresh = {key};
+    if (key.kind == RT_KEY_TEXT || !read_number(key.text, &fresh.number))
+        fresh.key.kind = RT_KEY_TEXT;
+    const char *address = rt_arena_format(&t->arena, err, "%p %d %s", (void *)parent,
+                                          fresh.key.kind == RT_KEY_TEXT, key.text);
+    if (!address)
+        return RT_ERR_NOMEM;
+    *at = rt_map_get(&t->branches, address);
+    if (*at)
+        return RT_OK;
+    branch *child = *at = rt_arena_copy(&t->arena, &fresh, 1, sizeof fresh, err);
+    if (!child)
+        return RT_ERR_NOMEM;
+    *(parent->last ? &parent->last->next : &parent->first) = child;
+    parent->last = child;
+    return rt_map_put(&t->branches, address, child, err);
+}
+
+static rt_status insert(tree *t, const rt_output_tensor *tensor, const rt_value *value,
+                        rt_error *err)
+{
+    const rt_torch_save *save = t->save;
+    const rt_label *label = tensor ? &tensor->entry->label : &value->label;
+    bool is_nested = save->nesting == RT_TORCH_NESTED && label->key_count;
+    const rt_key whole = {RT_KEY_TEXT, label->name}, *keys = is_nested ? label->keys : &whole;
+    size_t count = is_nested ? label->key_count : 1;
+    if (save->nesting == RT_TORCH_BARE ||
+        (keys[0].kind == RT_KEY_ALONE && save->tensor_count + save->value_count == 1))
+        count = 0;
+    if (count > RT_TORCH_MAX_DEPTH + 1)
+        return bad_name(t, label, "has too many keys", err);
+    if (count && !rt_is_utf8(label->name))
+        return bad_name(t, label, "is not UTF-8", err);
+
+    branch *at = &t->root;
+    for (size_t i = save->skipped_keys; i < count && !is_leaf(at); i++)
+        RT_TRY(descend(t, &at, keys[i], err));
+    if (is_leaf(at) || at->first)
+        return bad_name(t, label, "needs a place in the nested object that another has taken", err);
+    at->tensor = tensor;
+    at->value = value;
+    return RT_OK;
+}
+
+static rt_status insert_all(tree *t, rt_error *err)
+{
+    const rt_torch_save *save = t->save;
+    size_t v = 0;
+    for (size_t i = 0; i < save->tensor_count; i++) {
+        for (; v < save->value_count && save->values[v].position <= i; v++)
+            RT_TRY(insert(t, NULL, &save->values[v], err));
+        RT_TRY(insert(t, &save->tensors[i], NULL, err));
+    }
+    for (; v < save->value_count; v++)
+        RT_TRY(insert(t, NULL, &save->values[v], err));
+    return RT_OK;
+}
+
+static void write_storage(rt_text *out, const rt_output_tensor *tensor, size_t key)
+{
+    rt_dtype dtype = tensor->entry->dtype;
+    const char *typed = rt_torch_storage_class(dtype);
+    char key_text[24];
+    snprintf(key_text, sizeof key_text, "%zu", key);
+    rt_pickle_op(out, RT_OP_MARK);
+    rt_pickle_string(out, "storage");
+    rt_pickle_global(out, typed ? "torch" : "torch.storage", typed ? typed : "UntypedStorage");
+    rt_pickle_string(out, key_text);
+    rt_pickle_string(out, "cpu");
+    rt_pickle_integer(out, (int64_t)(tensor->size / (typed ? rt_dtype_size(dtype) : 1)));
+    rt_pickle_op(out, RT_OP_TUPLE);
+    rt_pickle_op(out, RT_OP_BINPERSID);
+}
+
+/* The calls are those that tensor.c reads. */
+static void write_tensor(rt_text *out, const rt_output_tensor *tensor, size_t key)
+{
+    rt_dtype dtype = tensor->entry->dtype;
+    int ndim = tensor->entry->ndim;
+    int64_t shape[RT_MAX_DIMS], strides[RT_MAX_DIMS];
+    for (int d = 0; d < ndim; d++)
+        shape[d] = tensor->shape[d] / (dtype == RT_F4 && d == ndim - 1 ? 2 : 1);
+    rt_dense_strides(ndim, shape, 1, strides);
+
+    bool is_typed = rt_torch_storage_class(dtype);
+    rt_pickle_global(out, "torch._utils", is_typed ? "_rebuild_tensor_v2" : "_rebuild_tensor_v3");
+    rt_pickle_op(out, RT_OP_MARK);
+    write_storage(out, tensor, key);
+    rt_pickle_integer(out, 0);
+    rt_pickle_sizes(out, ndim, shape);
+    rt_pickle_sizes(out, ndim, strides);
+    rt_pickle_bool(out, false);
+    rt_pickle_global(out, "collections", "OrderedDict");
+    rt_pickle_op(out, RT_OP_EMPTY_TUPLE);
+    rt_pickle_op(out, RT_OP_REDUCE);
+    if (!is_typed)
+        rt_pickle_global(out, "torch", rt_dtype_traits_of(dtype)->torch_name);
+    rt_pickle_op(out, RT_OP_TUPLE);
+    rt_pickle_op(out, RT_OP_REDUCE);
+}
+
+static void write_value(rt_text *out, const rt_value *value)
+{
+    if (value->kind == RT_VALUE_BOOL)
+        rt_pickle_bool(out, value->integer);
+    else if (value->kind == RT_VALUE_INTEGER)
+        rt_pickle_integer(out, value->integer);
+    else if (value->kind == RT_VALUE_REAL)
+        rt_pickle_real(out, value->real);
+    else if (value->kind == RT_VALUE_TEXT)
+        rt_pickle_text(out, value->bytes, value->size);
+    else if (value->kind == RT_VALUE_PICKLE)
+        rt_text_add(out, value->bytes, value->size);
+    else
+        rt_pickle_op(out, RT_OP_NONE);
+}
+
+static rt_status write_branch(tree *t, const branch *b, rt_error *err);
+
+static rt_status write_dict(tree *t, const branch *dict, rt_error *err)
+{
+    rt_pickle_op(t->out, RT_OP_EMPTY_DICT);
+    rt_pickle_op(t->out, RT_OP_MARK);
+    for (const branch *b = dict->first; b; b = b->next) {
+        if (b->value && !rt_torch_holds(b->value))
+            continue;
+        if (b->key.kind == RT_KEY_TEXT)
+            rt_pickle_string(t->out, b->key.text);
+        else
+            rt_pickle_integer(t->out, b->number);
+        RT_TRY(write_branch(t, b, err));
+    }
+    rt_pickle_op(t->out, RT_OP_SETITEMS);
+    return RT_OK;
+}
+
+/* The length of the list or tuple that the children make; 0 if only a dict can hold them. */
+static size_t sequence_length(const branch *parent)
+{
+    size_t count = 0, length = 0;
+    for (const branch *b = parent->first; b; b = b->next, count++) {
+        rt_key_kind kind = b->key.kind;
+        if ((kind != RT_KEY_LIST && kind != RT_KEY_TUPLE) || b->number < 0)
+            return 0;
+        length = RT_MAX(length, (size_t)b->number + 1);
+    }
+    return length <= count * MOST_HOLES ? length : 0;
+}
+
+static rt_status write_sequence(tree *t, const branch *parent, size_t length, rt_error *err)
+{
+    const branch **items = rt_alloc(length, sizeof *items, err);
+    if (!items)
+        return RT_ERR_NOMEM;
+    for (const branch *b = parent->first; b; b = b->next)
+        items[b->number] = b;
+    bool is_list = parent->first->key.kind == RT_KEY_LIST;
+    if (is_list)
+        rt_pickle_op(t->out, RT_OP_EMPTY_LIST);
+    rt_pickle_op(t->out, RT_OP_MARK);
+    rt_status status = RT_OK;
+    for (size_t i = 0; status == RT_OK && i < length; i++) {
+        if (items[i])
+            status = write_branch(t, items[i], err);
+        else
+            rt_pickle_op(t->out, RT_OP_NONE);
+    }
+    rt_pickle_op(t->out, is_list ? RT_OP_APPENDS : RT_OP_TUPLE);
+    free((void *)items);
+    return status;
+}
+
+static rt_status write_branch(tree *t, const branch *b, rt_error *err)
+{
+    if (!is_leaf(b)) {
+        size_t length = b->first ? sequence_length(b) : 0;
+        return length ? write_sequence(t, b, length, err) : write_dict(t, b, err);
+    }
+    if (b->tensor)
+        write_tensor(t->out, b->tensor, t->owners[b->tensor - t->save->tensors]);
+    else
+        write_value(t->out, b->value);
+    return RT_OK;
+}
+
+rt_status rt_torch_pickle_object(const rt_torch_save *save, const size_t *owners, rt_text *out,
+                                 rt_error *err)
+{
+    tree t = {save, owners, out};
+    rt_pickle_start(out);
+    rt_status status = insert_all(&t, err);
+    if (status == RT_OK)
+        status = write_branch(&t, &t.root, err);
+    rt_pickle_op(out, RT_OP_STOP);
+    rt_map_free(&t.branches);
+    rt_arena_free(&t.arena);
+    return status == RT_OK ? rt_text_status(out, err) : status;
+}

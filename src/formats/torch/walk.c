@@ -1,0 +1,394 @@
+#include "formats/torch/walk.h"
+
+#include "formats/torch/internal.h"
+#include "formats/torch/survey.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+/* About what a catalog spends on a tensor or a value, beside its name. */
+#define LEAF_COST 64
+
+/* Something that the walk left unopened, and that may have tensors inside. */
+typedef struct unopened {
+    const rt_node *node;
+    const char *name;
+} unopened;
+
+typedef struct walker {
+    rt_torch_archive *archive;
+    const rt_torch_hook *hook;
+    rt_catalog *catalog;
+    rt_survey survey;
+    uint64_t value_budget;
+
+    /* Where the walk is: the name so far, where each key starts in it, and what is open. */
+    rt_text name;
+    struct {
+        rt_key_kind kind;
+        size_t start;
+    } keys[RT_TORCH_MAX_DEPTH + 1];
+    size_t key_count;
+    const rt_node *open[RT_TORCH_MAX_DEPTH];
+    size_t depth;
+
+    rt_key label_keys[RT_TORCH_MAX_DEPTH + 1];
+    rt_text label_text, scratch;
+    rt_map ties; /* From the description of a view to the first entry that has it. */
+    rt_map seen; /* The tensors that were taken. */
+    RT_LIST(unopened) unopened;
+    const char *respelled_key; /* The name under the first key that was made text. */
+} walker;
+
+typedef struct place {
+    size_t name_size, key_count;
+} place;
+
+static rt_status visit(walker *w, const rt_node *node, rt_error *err);
+
+static place here(const walker *w)
+{
+    return (place){w->name.size, w->key_count};
+}
+
+static void go_back(walker *w, place before)
+{
+    w->name.size = before.name_size;
+    w->key_count = before.key_count;
+}
+
+/* The caller appends the key's text to the name. */
+static rt_status start_key(walker *w, rt_key_kind kind, rt_error *err)
+{
+    if (w->key_count == RT_COUNT_OF(w->keys))
+        return rt_fail(err, RT_ERR_LIMIT, "%s: a name has more keys than the limit of %d",
+                       w->survey.path, RT_TORCH_MAX_DEPTH);
+    rt_text_put(&w->name, w->key_count ? "." : "");
+    w->keys[w->key_count].kind = kind;
+    w->keys[w->key_count++].start = w->name.size;
+    return RT_OK;
+}
+
+static rt_status add_key(walker *w, rt_key_kind kind, const char *text, rt_error *err)
+{
+    RT_TRY(start_key(w, kind, err));
+    rt_text_put(&w->name, text);
+    return rt_survey_spend(&w->survey, strlen(text), err);
+}
+
+/* The label lasts until the walk moves on. `nameless` is for an object that is under no key. */
+static rt_status make_label(walker *w, const char *nameless, rt_label *out, rt_error *err)
+{
+    if (!w->key_count)
+        RT_TRY(add_key(w, RT_KEY_ALONE, nameless, err));
+    RT_TRY(
+        rt_survey_spend(&w->survey, LEAF_COST + w->name.size + w->key_count * sizeof(rt_key), err));
+    w->label_text.size = 0;
+    rt_text_add(&w->label_text, w->name.bytes, w->name.size);
+    RT_TRY(rt_text_status(&w->name, err));
+    RT_TRY(rt_text_status(&w->label_text, err));
+    for (size_t i = 0; i < w->key_count; i++) {
+        char *text = w->label_text.bytes + w->keys[i].start;
+        w->label_keys[i] = (rt_key){w->keys[i].kind, text};
+        if (i)
+            text[-1] = '\0';
+    }
+    bool is_flat = w->key_count == 1 && w->keys[0].kind == RT_KEY_TEXT;
+    *out = (rt_label){w->name.bytes, w->label_keys, is_flat ? 0 : w->key_count};
+    return RT_OK;
+}
+
+static const char *keep_name(walker *w, rt_error *err)
+{
+    return rt_arena_text(&w->archive->arena, w->name.bytes, w->name.size, err);
+}
+
+static rt_status leave_unopened(walker *w, const rt_node *node, rt_error *err)
+{
+    if (!node || node->kind < RT_NODE_TUPLE)
+        return RT_OK;
+    RT_TRY(rt_survey_spend(&w->survey, w->name.size, err));
+    unopened item = {node, keep_name(w, err)};
+    return item.name ? rt_list_push(&w->unopened, item, err) : RT_ERR_NOMEM;
+}
+
+/* Tensors are tied if they are the same view of the same storage. The tie's number is an address in
+ * the keeper, so no other file's tie has it. */
+static rt_status find_tie(walker *w, rt_entry *entry, rt_error *err)
+{
+    if (!entry->piece_count)
+        return RT_OK;
+    rt_torch_archive *archive = w->archive;
+    const rt_view *view = &entry->pieces[0].view;
+    w->scratch.size = 0;
+    rt_text_format(&w->scratch, "%p %" PRIu64 " %d %u", (void *)view->storage, view->offset,
+                   (int)entry->dtype, view->fixups);
+    for (int d = 0; d < entry->ndim; d++)
+        rt_text_format(&w->scratch, " %" PRId64 "x%" PRId64, entry->shape[d], view->strides[d]);
+    RT_TRY(rt_text_status(&w->scratch, err));
+
+    rt_entry *first = rt_map_get(&w->ties, w->scratch.bytes);
+    if (!first) {
+        const char *key = rt_arena_text(&archive->arena, w->scratch.bytes, w->scratch.size, err);
+        return key ? rt_map_put(&w->ties, key, entry, err) : RT_ERR_NOMEM;
+    }
+    if (!first->tie)
+        first->tie = (size_t)rt_arena_alloc(&archive->catalog->arena, 1, 1, err);
+    entry->tie = first->tie;
+    return entry->tie ? RT_OK : RT_ERR_NOMEM;
+}
+
+static rt_status add_tensor(walker *w, const rt_node *node, rt_error *err)
+{
+    rt_label label;
+    RT_TRY(make_label(w, "tensor", &label, err));
+    RT_TRY(rt_map_put_address(&w->seen, node, w, err));
+    rt_torch_wrapper wrapper;
+    if (w->hook && rt_torch_wrapper_of(node, &wrapper)) {
+        bool taken = true;
+        RT_TRY(w->hook->take(w->hook->context, w->archive, &label, &wrapper, &taken, err));
+        if (taken)
+            return RT_OK;
+    }
+    rt_torch_tensor tensor;
+    rt_entry *entry;
+    RT_TRY(rt_torch_tensor_of(w->archive, node, label.name, &tensor, err));
+    RT_TRY(
+        rt_catalog_add(w->catalog, &label, tensor.dtype, tensor.ndim, tensor.shape, &entry, err));
+    RT_TRY(
+        rt_entry_add_piece(&w->catalog->arena, entry, NULL, NULL, &tensor.view, RT_NO_RANK, err));
+    RT_TRY(find_tie(w, entry, err));
+    return leave_unopened(w, rt_torch_attributes(node), err);
+}
+
+static rt_status add_value(walker *w, const rt_node *node, bool is_cycle, rt_error *err)
+{
+    static const char cycle[] = "a container that holds itself";
+    rt_value value = {.kind = RT_VALUE_OPAQUE, .bytes = cycle, .size = sizeof cycle - 1};
+    if (!is_cycle)
+        RT_TRY(rt_torch_value_of(node, &w->scratch, &w->value_budget, &value, err));
+    RT_TRY(make_label(w, "value", &value.label, err));
+    RT_TRY(rt_catalog_add_value(w->catalog, &value, err));
+    return value.kind == RT_VALUE_OPAQUE && !is_cycle ? leave_unopened(w, node, err) : RT_OK;
+}
+
+/* The fewest digits that give the number back, as in Python. */
+static void spell_real(rt_text *out, double real)
+{
+    char text[32];
+    for (int digits = 15; digits <= 17; digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, real);
+        if (strtod(text, NULL) == real)
+            break;
+    }
+    rt_text_format(out, "%s%s", text, strpbrk(text, ".en") ? "" : ".0");
+}
+
+/* Appends what Python's str() gives, where that is simple, and otherwise the key's position. */
+static void spell_key(rt_text *out, const rt_node *key, size_t position, bool is_inner)
+{
+    if (key->kind == RT_NODE_INTEGER) {
+        rt_text_format(out, "%" PRId64, key->integer);
+    } else if (rt_node_text(key)) {
+        rt_text_format(out, is_inner ? "'%.200s'" : "%s", key->bytes);
+    } else if (key->kind == RT_NODE_NONE || key->kind == RT_NODE_BOOL) {
+        rt_text_put(out, key->kind == RT_NODE_NONE ? "None" : key->integer ? "True" : "False");
+    } else if (key->kind == RT_NODE_REAL) {
+        spell_real(out, key->real);
+    } else if (key->kind == RT_NODE_TUPLE && !is_inner && key->count <= RT_MAX_DIMS) {
+        rt_text_put(out, "(");
+        for (size_t i = 0; i < key->count; i++) {
+            rt_text_put(out, i ? ", " : "");
+            spell_key(out, key->items[i], position, true);
+        }
+        rt_text_put(out, key->count == 1 ? ",)" : ")");
+    } else {
+        rt_text_format(out, "key%zu", position);
+    }
+}
+
+static rt_status enter_dict(walker *w, const rt_node *node, rt_error *err)
+{
+    const rt_node *dict = rt_node_dict(node);
+    place before = here(w);
+    for (size_t i = 0; i < dict->count; i += 2) {
+        const rt_node *key = dict->items[i];
+        RT_TRY(start_key(w, key->kind == RT_NODE_INTEGER ? RT_KEY_INTEGER : RT_KEY_TEXT, err));
+        spell_key(&w->name, key, i / 2, false);
+        RT_TRY(rt_survey_spend(&w->survey, key->count, err));
+        if (!w->respelled_key && !rt_is_plain_key(key) && !(w->respelled_key = keep_name(w, err)))
+            return RT_ERR_NOMEM;
+        RT_TRY(visit(w, dict->items[i + 1], err));
+        go_back(w, before);
+    }
+    return RT_OK;
+}
+
+static rt_status enter_sequence(walker *w, const rt_node *node, rt_key_kind kind, rt_error *err)
+{
+    const rt_node *items = rt_survey_items(node);
+    place before = here(w);
+    for (size_t i = 0; i < items->count; i++) {
+        RT_TRY(start_key(w, kind, err));
+        rt_text_format(&w->name, "%zu", i);
+        RT_TRY(visit(w, items->items[i], err));
+        go_back(w, before);
+    }
+    return RT_OK;
+}
+
+static bool lists_name(const rt_node *names, const char *name)
+{
+    for (size_t i = 0; i < rt_node_length(names); i++) {
+        const rt_node *listed = rt_node_item(names, i);
+        if (listed->kind == RT_NODE_TEXT && strcmp(listed->bytes, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Visits one of a module's dicts of members. Under a submodule, their names continue its key. */
+static rt_status visit_members(walker *w, const rt_node *members, const rt_node *left_out,
+                               bool continues_key, rt_error *err)
+{
+    place before = here(w);
+    for (size_t i = 0; i < rt_node_pair_count(members); i++) {
+        const char *name = rt_node_text(rt_node_key(members, i));
+        const rt_node *member = rt_node_value(members, i);
+        uint64_t cost = (1 + rt_node_key(members, i)->count) * (1 + rt_node_length(left_out));
+        RT_TRY(rt_survey_spend(&w->survey, cost, err));
+        if (!name || member->kind == RT_NODE_NONE)
+            continue;
+        if (lists_name(left_out, name)) {
+            RT_TRY(rt_map_put_address(&w->seen, member, w, err));
+            continue;
+        }
+        RT_TRY(add_key(w, RT_KEY_TEXT, name, err));
+        w->key_count -= continues_key;
+        RT_TRY(visit(w, member, err));
+        go_back(w, before);
+    }
+    return RT_OK;
+}
+
+/* A whole module stands for what its state_dict() gives: one dict, whose keys have dots. */
+static rt_status enter_module(walker *w, const rt_node *module, bool is_submodule, rt_error *err)
+{
+    const rt_node *state = rt_node_state(module);
+    const rt_node *transient = rt_node_get(state, "_non_persistent_buffers_set");
+    if (rt_node_is(transient, RT_NODE_OBJECT))
+        transient = rt_node_argument(transient, 0); /* Protocol 2 calls set() on a list. */
+    RT_TRY(rt_survey_spend(&w->survey, rt_node_pair_count(state), err));
+    RT_TRY(visit_members(w, rt_node_get(state, "_parameters"), NULL, is_submodule, err));
+    RT_TRY(visit_members(w, rt_node_get(state, "_buffers"), transient, is_submodule, err));
+    return visit_members(w, rt_node_get(state, "_modules"), NULL, is_submodule, err);
+}
+
+static rt_status enter(walker *w, const rt_node *node, rt_role role, rt_error *err)
+{
+    rt_role outer = RT_ROLE_VALUE;
+    if (role == RT_ROLE_MODULE && w->depth)
+        RT_TRY(rt_survey_role(&w->survey, w->open[w->depth - 1], w->depth - 1, &outer, err));
+    w->open[w->depth++] = node;
+    if (role == RT_ROLE_MODULE)
+        RT_TRY(enter_module(w, node, outer == RT_ROLE_MODULE, err));
+    else if (role == RT_ROLE_DICT)
+        RT_TRY(enter_dict(w, node, err));
+    else
+        RT_TRY(enter_sequence(w, node, role == RT_ROLE_LIST ? RT_KEY_LIST : RT_KEY_TUPLE, err));
+    w->depth--;
+    return leave_unopened(w, rt_node_state(node), err);
+}
+
+/* The survey refuses a container before it is too deep for `open`. */
+static rt_status visit(walker *w, const rt_node *node, rt_error *err)
+{
+    rt_role role;
+    RT_TRY(rt_survey_role(&w->survey, node, w->depth, &role, err));
+    if (role == RT_ROLE_TENSOR)
+        return add_tensor(w, node, err);
+    /* An empty dict is a value, unless it is all that a file holds. */
+    if (role == RT_ROLE_VALUE ||
+        (role == RT_ROLE_DICT && !rt_node_pair_count(node) && w->key_count))
+        return add_value(w, node, false, err);
+    for (size_t i = 0; i < w->depth; i++) {
+        if (w->open[i] == node)
+            return add_value(w, node, true, err);
+    }
+    return enter(w, node, role, err);
+}
+
+static rt_status count_tensor(void *count, const rt_node *node, bool *enter, rt_error *err)
+{
+    (void)err;
+    rt_storage_id id;
+    *enter = !rt_torch_is_tensor(node) && !rt_torch_storage_id(node, &id);
+    *(size_t *)count += !*enter;
+    return RT_OK;
+}
+
+/* With no other tensor in the file, leaving these out would leave nothing. */
+static rt_status report_hidden_tensors(walker *w, bool is_whole_file, rt_error *err)
+{
+    bool found_none = is_whole_file && !w->seen.count;
+    const unopened *first = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < w->unopened.count; i++) {
+        RT_TRY(rt_node_search(w->unopened.items[i].node, &w->seen, count_tensor, &count, err));
+        first = first || !count ? first : &w->unopened.items[i];
+    }
+    if (!first)
+        return RT_OK;
+    const char *holder = rt_node_class(first->node) ? rt_node_class(first->node) : "its attributes";
+    if (found_none)
+        return rt_fail(err, RT_ERR_UNSUPPORTED,
+                       "%s: every tensor is inside an object that is no dict, list or module, such "
+                       "as '%s' (%s); save a dict of tensors instead",
+                       w->survey.path, first->name, holder);
+    return rt_notes_add(&w->catalog->notes, err,
+                        "%s: %zu tensor%s left out, being inside other Python objects such as '%s' "
+                        "(%s)",
+                        w->survey.path, count, count == 1 ? " is" : "s are", first->name, holder);
+}
+
+static rt_status walk(walker *w, const rt_node *node, const rt_label *prefix, rt_error *err)
+{
+    if (prefix && !prefix->key_count)
+        RT_TRY(add_key(w, RT_KEY_TEXT, prefix->name, err));
+    for (size_t i = 0; prefix && i < prefix->key_count; i++)
+        RT_TRY(add_key(w, prefix->keys[i].kind, prefix->keys[i].text, err));
+    RT_TRY(visit(w, node, err));
+    if (w->respelled_key)
+        RT_TRY(rt_notes_add(&w->catalog->notes, err,
+                            "%s: keys that are neither text nor integers become text, as in '%s'",
+                            w->survey.path, w->respelled_key));
+    return report_hidden_tensors(w, !prefix, err);
+}
+
+rt_status rt_torch_walk(rt_torch_archive *archive, const rt_node *node, const rt_label *prefix,
+                        const rt_torch_hook *hook, rt_catalog *catalog, rt_error *err)
+{
+    walker w = {archive, hook, catalog};
+    rt_survey_init(&w.survey, rt_file_name(archive->file), archive->pickle_size);
+    w.value_budget = w.survey.budget;
+    rt_status status = walk(&w, node, prefix, err);
+    rt_survey_free(&w.survey);
+    rt_text_free(&w.name);
+    rt_text_free(&w.label_text);
+    rt_text_free(&w.scratch);
+    rt_map_free(&w.ties);
+    rt_map_free(&w.seen);
+    free(w.unopened.items);
+    return status;
+}
+
+rt_status rt_torch_read(rt_file *file, const rt_torch_hook *hook, rt_catalog *catalog,
+                        rt_error *err)
+{
+    rt_torch_archive *archive;
+    RT_TRY(rt_torch_open(catalog, file, 0, rt_file_size(file), &archive, err));
+    rt_status status = rt_torch_walk(archive, archive->root, NULL, hook, catalog, err);
+    rt_torch_close(archive);
+    return status;
+}
