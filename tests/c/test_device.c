@@ -43,9 +43,7 @@ static void values_travel_between_devices(void **state)
     require_ok(rt_tensor_copy(further, back, NULL, &test_error));
     require(counts_from(back, 5));
 
-    rt_tensor *all[] = {source, there, further, back};
-    for (size_t i = 0; i < 4; i++)
-        rt_tensor_release(all[i]);
+    RELEASE(source, there, further, back);
     sealed_close(&first);
     sealed_close(&second);
 }
@@ -119,9 +117,7 @@ static void meta_has_shapes_but_no_values(void **state)
     require_error(rt_tensor_copy(part, real, NULL, &test_error), RT_ERR_ARG, "on meta");
     require_ok(rt_tensor_clone(huge, RT_BF16, NULL, NULL, &copy, &test_error));
     require(rt_tensor_dtype(copy) == RT_BF16 && rt_tensor_device(copy) == rt_device_meta());
-    rt_tensor *all[] = {huge, part, copy, real};
-    for (size_t i = 0; i < 4; i++)
-        rt_tensor_release(all[i]);
+    RELEASE(huge, part, copy, real);
 }
 
 int main(void)

@@ -78,6 +78,12 @@ void sealed_close(sealed_device *device)
     require(device->blocks == 0 && device->destroyed);
 }
 
+void release_tensors(rt_tensor *const *tensors, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        rt_tensor_release(tensors[i]);
+}
+
 static void *locate(const rt_tensor *tensor, int64_t index)
 {
     require(index >= 0 && index < rt_tensor_element_count(tensor));

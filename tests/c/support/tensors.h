@@ -34,6 +34,11 @@ void sealed_close(sealed_device *device);
 rt_tensor *counting_tensor(rt_dtype dtype, int ndim, const int64_t *shape, const int64_t *strides,
                            rt_device *device, double first);
 
+void release_tensors(rt_tensor *const *tensors, size_t count);
+#define RELEASE(...)                                                                               \
+    release_tensors((rt_tensor *[]){__VA_ARGS__},                                                  \
+                    sizeof((rt_tensor *[]){__VA_ARGS__}) / sizeof(rt_tensor *))
+
 /* Element number `index` in row-major order. These use none of the library's copying code. */
 double element_at(const rt_tensor *tensor, int64_t index);
 void set_element(rt_tensor *tensor, int64_t index, double value);
