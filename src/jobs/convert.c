@@ -78,7 +78,7 @@ static rt_status fill_report(const conversion *job, rt_error *err)
 static rt_status write_all(conversion *job, rt_destination *place, rt_error *err)
 {
     rt_output *output = &job->output;
-    rt_staging_sweep(place, output->part != NULL);
+    RT_TRY(rt_staging_sweep(place, output->part != NULL, &job->arena, err));
     RT_TRY(rt_destination_check_space(place, output, &job->arena, err));
     RT_TRY(rt_staging_begin(&job->staging, place, output, !(job->opts.flags & RT_CONVERT_NO_SYNC),
                             err));

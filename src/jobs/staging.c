@@ -45,15 +45,18 @@ static bool is_dead(const char *folder, const char *lock_path)
     return dead;
 }
 
-rt_status rt_staging_sweep(const rt_destination *destination, rt_arena *arena, rt_error *err)
+rt_status rt_staging_sweep(const rt_destination *destination, bool only_own, rt_arena *arena,
+                           rt_error *err)
 {
+    staging_name own = name_for(destination, "");
+    const char *prefix = only_own ? own.text : STAGING_PREFIX;
     rt_listing parent;
     rt_status status = rt_folder_list(arena, destination->parent, &parent, err);
     if (status != RT_OK) /* The parent may not exist yet, or allow writing only. */
         return status == RT_ERR_IO ? RT_OK : status;
     for (size_t i = 0; i < parent.count; i++) {
         const rt_listed *item = &parent.items[i];
-        if (!rt_starts_with(item->name, STAGING_PREFIX))
+        if (!rt_starts_with(item->name, prefix))
             continue;
         const char *lock = rt_path_join(arena, item->path, "lock", err);
         const char *doomed = rt_arena_format(arena, err, "%s-", item->path);

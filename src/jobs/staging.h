@@ -17,7 +17,8 @@ typedef struct rt_staging {
 
 /* Clears what dead runs left beside the destination; or, where other machines are writing there and
  * their locks may not reach this one, `only_own`: what they left on the way to this destination. */
-void rt_staging_sweep(const rt_destination *destination, bool only_own);
+rt_status rt_staging_sweep(const rt_destination *destination, bool only_own, rt_arena *arena,
+                           rt_error *err);
 
 /* Creates the output's files, and any missing folders above the destination. */
 rt_status rt_staging_begin(rt_staging *staging, const rt_destination *destination,
