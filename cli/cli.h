@@ -16,7 +16,8 @@ enum {
     INSPECT = 1 << 0,
     CONVERT = 1 << 1,
     DIFF = 1 << 2,
-    VERIFY = 1 << 3
+    VERIFY = 1 << 3,
+    LAYOUT = 1 << 4
 };
 
 typedef struct arguments {
@@ -42,6 +43,7 @@ int run_inspect(arguments *args);
 int run_convert(arguments *args);
 int run_diff(arguments *args);
 int run_verify(arguments *args);
+int run_layout(arguments *args);
 
 /* options.c */
 

@@ -12,13 +12,13 @@ static const command commands[] = {
      run_inspect},
     {"convert", CONVERT, 2, "SRC DST", "Cast, split, reshard or merge a checkpoint, in one pass",
      "SRC is a file or a folder. A DST such as model.safetensors is one file; any other name is a\n"
-     "folder, in Hugging Face's form or, with --layout, of rank files. Options apply in this "
-     "order:\n"
-     "select, include and exclude, rename, dtype, layout.\n"
+     "folder, in Hugging Face's form or, with --tp or --layout, of rank files. Options apply in "
+     "this\n"
+     "order: select, include and exclude, rename, dtype, layout.\n"
      "\n"
      "Examples:\n"
      "  retensor convert model/ model-bf16/ --dtype bf16 --keep-dtype '*norm*'\n"
-     "  retensor convert model/ ranks4/ --layout tp4.json       # split\n"
+     "  retensor convert model/ ranks4/ --tp 4                  # split\n"
      "  retensor convert ranks4/ ranks2/ --layout tp2.json      # reshard\n"
      "  retensor convert ranks2/ merged.safetensors             # merge\n"
      "  retensor convert in.safetensors out.safetensors --rename '^module\\.=>'\n"
@@ -40,6 +40,11 @@ static const command commands[] = {
      "Example:\n"
      "  retensor verify ranks4/\n",
      run_verify},
+    {"layout", LAYOUT, 1, "SRC", "Print the layout file that --tp N stands for, to edit",
+     "Example:\n"
+     "  retensor layout model/ --tp 4 > tp4.json\n"
+     "  retensor convert model/ ranks/ --layout tp4.json\n",
+     run_layout},
 };
 
 enum {
@@ -58,7 +63,7 @@ static void print_overview(FILE *out)
     fputs("\nExamples:\n"
           "  retensor inspect model/\n"
           "  retensor convert model/ model-bf16/ --dtype bf16\n"
-          "  retensor convert model/ ranks/ --layout tp4.json\n"
+          "  retensor convert model/ ranks/ --tp 4\n"
           "  retensor convert ranks/ merged.safetensors\n"
           "  retensor diff model/ merged.safetensors\n"
           "\n`retensor COMMAND --help` lists a command's options.\n"

@@ -13,6 +13,7 @@ typedef enum option_kind {
     TEXT,
     LIST,
     COUNT,
+    RANKS,
     SIZE,
     REAL,
     DTYPE,
@@ -33,27 +34,31 @@ typedef struct option {
 
 #define AT(field) offsetof(arguments, field)
 #define JOBS (CONVERT | DIFF | VERIFY)
-#define ALL (INSPECT | JOBS)
+#define ALL (INSPECT | JOBS | LAYOUT)
+#define REWRITING (CONVERT | LAYOUT)
 
 static const option options[] = {
     {"--to", "FORMAT", CONVERT, TEXT, AT(convert.format), 0,
      "safetensors, torch, dcp, mindspore or npz; default: by DST's ending"},
-    {"--dtype", "TYPE", CONVERT, DTYPE, AT(convert.dtype), 0,
+    {"--dtype", "TYPE", REWRITING, DTYPE, AT(convert.dtype), 0,
      "cast floats to bf16, f16, f32, f64, e4m3fn or e5m2"},
-    {"--keep-dtype", "GLOB", CONVERT, LIST, AT(convert.keep_dtype), 0, "do not cast these tensors"},
+    {"--keep-dtype", "GLOB", REWRITING, LIST, AT(convert.keep_dtype), 0,
+     "do not cast these tensors"},
     {"--allow-overflow", NULL, CONVERT, FLAG, AT(run.flags), RT_RUN_ALLOW_OVERFLOW,
      "let a cast overflow finite values"},
     {"--layout", "FILE", CONVERT, TEXT, AT(layout), 0,
      "write one file for each rank of this layout"},
+    {"--tp", "N", REWRITING, RANKS, AT(convert.tp), 0,
+     "split among N ranks, by the model's config.json"},
     {"--src-layout", "FILE", ALL, TEXT, AT(src_layout), 0,
      "the layout of rank files that do not describe themselves"},
     {"--replicas", "compare|first", CONVERT | DIFF, REPLICAS, AT(run.flags), RT_RUN_FIRST_REPLICA,
      "compare all copies (default), or read the lowest rank's"},
-    {"--select", "PREFIX", CONVERT, TEXT, AT(convert.select), 0,
+    {"--select", "PREFIX", REWRITING, TEXT, AT(convert.select), 0,
      "keep what lies under the prefix, and strip it"},
-    {"--include", "GLOB", CONVERT, LIST, AT(convert.include), 0, "keep only these tensors"},
-    {"--exclude", "GLOB", CONVERT, LIST, AT(convert.exclude), 0, "leave these tensors out"},
-    {"--rename", "'REGEX=>TEXT'", CONVERT, LIST, AT(convert.rename), 0,
+    {"--include", "GLOB", REWRITING, LIST, AT(convert.include), 0, "keep only these tensors"},
+    {"--exclude", "GLOB", REWRITING, LIST, AT(convert.exclude), 0, "leave these tensors out"},
+    {"--rename", "'REGEX=>TEXT'", REWRITING, LIST, AT(convert.rename), 0,
      "replace each match in each name; \\1 is a group"},
     {"--max-file-size", "SIZE", CONVERT, SIZE, AT(convert.max_file_size), 0,
      "start a new shard at this size (default 5GB)"},
@@ -63,7 +68,7 @@ static const option options[] = {
     {"--all", NULL, INSPECT, SWITCH, AT(all), 0, "list every tensor and rank, without folding"},
     {"--optimizer", NULL, ALL, FLAG, AT(open.flags), RT_OPEN_OPTIMIZER,
      "include a ZeRO checkpoint's optimizer moments"},
-    {"--max-expansion", "N", JOBS, COUNT, AT(open.max_expansion), 0,
+    {"--max-expansion", "N", JOBS | LAYOUT, COUNT, AT(open.max_expansion), 0,
      "tensor bytes allowed for each stored byte (default 2000)"},
     {"--memory", "SIZE", JOBS, SIZE, AT(run.memory), 0, "memory for buffers (default 40MiB)"},
     {"--threads", "N", JOBS, COUNT, AT(run.threads), 0, "default: one for each processor, up to 8"},
@@ -175,7 +180,10 @@ static bool store_number(const option *row, const char *value, void *field)
         return true;
     }
     if (number >= 1 && number < 0x1p63 && (row->kind == SIZE || number == floor(number))) {
-        *(uint64_t *)field = (uint64_t)round(number);
+        if (row->kind == RANKS) /* The library refuses far fewer than the field holds. */
+            *(uint32_t *)field = (uint32_t)fmin(number, UINT32_MAX);
+        else
+            *(uint64_t *)field = (uint64_t)round(number);
         return true;
     }
     fail("%s needs %s, not '%s'", row->name,

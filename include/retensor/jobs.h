@@ -54,7 +54,7 @@ typedef struct rt_convert_opts {
     const rt_layout *layout;
     uint64_t max_file_size; /* Default: 5 GB. */
     rt_dtype dtype;
-    uint32_t reserved;
+    uint32_t tp; /* In place of `layout`: split among this many ranks, by the model's config. */
 } rt_convert_opts;
 /* clang-format off */
 #define RT_CONVERT_OPTS_INIT \
@@ -68,6 +68,16 @@ typedef struct rt_convert_opts {
 RT_API RT_NODISCARD rt_status rt_convert(const rt_checkpoint *source, const char *destination,
                                          const rt_convert_opts *opts, rt_report **report,
                                          rt_error *err);
+
+/* Gives the text of the layout file that `opts->tp` stands for (docs/tensor-parallel.md), for the
+ * tensors as the other options leave them. With that layout, rt_convert() writes the same bytes.
+ * Ownership: release `*out`, a terminated string, with free().
+ * Errors: RT_ERR_ARG for a degree that cannot work, or no config; RT_ERR_UNSUPPORTED for an unknown
+ *   family, large tensor or quantised form; RT_ERR_FORMAT; RT_ERR_IO; RT_ERR_LIMIT; RT_ERR_NOMEM.
+ */
+RT_API RT_NODISCARD rt_status rt_tp_layout_text(const rt_checkpoint *source,
+                                                const rt_convert_opts *opts, char **out,
+                                                rt_error *err);
 
 /* With both tolerances zero, tensors of one dtype are compared bit for bit. Otherwise elements
  * match when |a - b| <= atol + rtol * |b|, or when both are NaN. */

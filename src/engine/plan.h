@@ -6,7 +6,7 @@
 #ifndef RT_ENGINE_PLAN_H
 #define RT_ENGINE_PLAN_H
 
-#include "catalog/entry.h"
+#include "layout/shard.h"
 #include "retensor/jobs.h"
 
 typedef struct rt_plan rt_plan;
@@ -20,7 +20,12 @@ void rt_plan_free(rt_plan *plan);
  * that `to` needs are read, each once. */
 rt_status rt_plan_add(rt_plan *plan, const rt_entry *from, const rt_entry *to, rt_error *err);
 
-/* The same between two views of one shape, which cannot overlap. Nothing but `name` and the storage
+/* Fills `local`, a rank's tensor, with its shard of `from`, and its padding with zeros. The plan
+ * borrows from `arena`. */
+rt_status rt_plan_add_shard(rt_plan *plan, rt_arena *arena, const rt_entry *from,
+                            const rt_shard *shard, const rt_entry *local, rt_error *err);
+
+/* A copy between two views of one shape, which cannot overlap. Nothing but `name` and the storage
  * is borrowed. Between dense views of host memory this costs a few nanoseconds, and checks no
  * bounds. A `from` with no storage writes zeros. */
 rt_status rt_plan_add_copy(rt_plan *plan, const char *name, int ndim, const int64_t *shape,

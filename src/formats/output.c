@@ -2,6 +2,7 @@
 
 #include "base/crc32.h"
 #include "catalog/rules.h"
+#include "layout/placement.h"
 
 #include <string.h>
 
@@ -64,12 +65,13 @@ rt_status rt_output_assign_ranks(rt_output *output, rt_error *err)
     RT_TRY(rt_layout_note_unmatched(layout, target, err));
     for (int rank = 0; rank < layout->rank_count; rank++)
         output->files.items[rank]->rank = rank;
+    rt_placement place = {layout, target};
     for (size_t i = 0; i < target->entries.count; i++) {
         rt_entry *entry = target->entries.items[i];
-        const rt_layout_rule *rule = rt_layout_find(layout, entry->label.name);
+        RT_TRY(rt_placement_choose(&place, entry, err));
         for (int rank = 0; rank < layout->rank_count; rank++) {
             rt_shard *shard;
-            RT_TRY(rt_layout_shard(layout, rule, entry, rank, &target->arena, &shard, err));
+            RT_TRY(rt_placement_shard(&place, rank, &target->arena, &shard, err));
             if (shard)
                 RT_TRY(rt_output_assign(output->files.items[rank], entry, shard, err));
         }

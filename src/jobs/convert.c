@@ -5,12 +5,16 @@
 #include "jobs/report.h"
 #include "jobs/rewrite.h"
 #include "jobs/staging.h"
+#include "layout/family.h"
 
 #define DEFAULT_MAX_FILE_SIZE UINT64_C(5000000000)
+#define KNOWN_FLAGS (RT_CONVERT_FORCE | RT_CONVERT_DRY_RUN | RT_CONVERT_NO_SYNC)
 
 typedef struct conversion {
     rt_convert_opts opts;
     rt_rewrite rewrite;
+    rt_layout *tp_layout;
+    rt_text tp_text;
     const rt_format *format;
     rt_output output;
     rt_plan *plan;
@@ -19,6 +23,21 @@ typedef struct conversion {
     rt_arena arena;
 } conversion;
 
+/* Applies the options that decide which tensors there are, and where they go. */
+static rt_status apply_options(conversion *job, const rt_catalog *source, rt_error *err)
+{
+    const rt_convert_opts *opts = &job->opts;
+    if (opts->tp && opts->layout)
+        return rt_fail(err, RT_ERR_ARG, "give --tp or --layout, not both");
+    if (opts->tp > RT_MAX_RANKS)
+        return rt_fail(err, RT_ERR_LIMIT, "--tp exceeds the limit of %d ranks", RT_MAX_RANKS);
+    RT_TRY(rt_rewrite_run(source, opts, &job->rewrite, err));
+    if (!opts->tp)
+        return RT_OK;
+    return rt_family_layout(job->rewrite.result, (int)opts->tp, &job->tp_layout, &job->tp_text,
+                            &job->report->notes, err);
+}
+
 static rt_status arrange(conversion *job, const rt_catalog *source, const char *destination,
                          rt_error *err)
 {
@@ -26,9 +45,9 @@ static rt_status arrange(conversion *job, const rt_catalog *source, const char *
     rt_output *output = &job->output;
     RT_TRY(rt_format_choose(destination, opts->format, source->origin.format, &job->format,
                             &output->is_folder, err));
-    RT_TRY(rt_rewrite_run(source, opts, &job->rewrite, err));
+    RT_TRY(apply_options(job, source, err));
     output->destination = destination;
-    output->layout = opts->layout;
+    output->layout = opts->tp ? job->tp_layout : opts->layout;
     output->max_file_size = opts->max_file_size ? opts->max_file_size : DEFAULT_MAX_FILE_SIZE;
     output->source = job->rewrite.result;
     return rt_output_arrange(output, job->format, err);
@@ -121,6 +140,8 @@ static rt_status finish(conversion *job, rt_status status, rt_report **report)
     rt_plan_free(job->plan);
     rt_output_free(&job->output);
     rt_staging_end(&job->staging);
+    rt_layout_free(job->tp_layout);
+    rt_text_free(&job->tp_text);
     rt_rewrite_free(&job->rewrite);
     rt_arena_free(&job->arena);
     return rt_report_deliver(job->report, status, report);
@@ -134,9 +155,27 @@ rt_status rt_convert(const rt_checkpoint *source, const char *destination,
     if (!source || !destination || !*destination)
         return rt_fail(err, RT_ERR_ARG, "a conversion needs a source and a destination");
     conversion job = {0};
-    RT_TRY(rt_options_read(opts, RT_CONVERT_FORCE | RT_CONVERT_DRY_RUN | RT_CONVERT_NO_SYNC,
-                           &job.opts, sizeof job.opts, err));
+    RT_TRY(rt_options_read(opts, KNOWN_FLAGS, &job.opts, sizeof job.opts, err));
     return finish(&job, convert(&job, source->catalog, destination, err), report);
+}
+
+rt_status rt_tp_layout_text(const rt_checkpoint *source, const rt_convert_opts *opts, char **out,
+                            rt_error *err)
+{
+    if (!source || !out)
+        return rt_fail(err, RT_ERR_ARG, "rt_tp_layout_text: an argument is NULL");
+    *out = NULL;
+    conversion job = {0};
+    RT_TRY(rt_options_read(opts, KNOWN_FLAGS, &job.opts, sizeof job.opts, err));
+    if (!job.opts.tp)
+        return rt_fail(err, RT_ERR_ARG, "a model's layout needs --tp N, the number of ranks");
+    RT_TRY(rt_report_new(&job.report, err));
+    rt_status status = apply_options(&job, source->catalog, err);
+    if (status == RT_OK) {
+        *out = job.tp_text.bytes;
+        job.tp_text = (rt_text){0};
+    }
+    return finish(&job, status, NULL);
 }
 
 rt_status rt_convert_part(const rt_catalog *source, const rt_rank_part *part, const char *folder,

@@ -4,6 +4,8 @@
 
 #include "base/numbers.h"
 #include "base/tally.h"
+#include "layout/placement.h"
+#include "layout/sections.h"
 
 typedef struct joining {
     const rt_layout *layout;
@@ -77,6 +79,8 @@ static rt_status find_shape(joining *job, int64_t *shape, rt_error *err)
             shape[d] = rule->row_starts[rt_split_size(&rule->splits[0])];
         else
             RT_TRY(joined_size(job, d, &shape[d], err));
+        if (rule->sections && d == rule->sections->dim)
+            RT_TRY(rt_sections_full_size(job->layout, rule, job->name, &shape[d], err));
     }
     return RT_OK;
 }
@@ -203,6 +207,8 @@ static rt_status assemble_all(assembly *job, rt_error *err)
         }
         RT_TRY(rt_catalog_adopt(job->out, local, err));
     }
+    for (size_t i = 0; i < job->out->entries.count; i++)
+        RT_TRY(rt_layout_check_scale(job->layout, job->out, job->out->entries.items[i], err));
     RT_TRY(rt_layout_check_rules(job->layout, job->out, err));
     RT_TRY(rt_layout_note_unmatched(job->layout, job->out, err));
     return rt_tally_note(&job->strays, job->out->origin.path,

@@ -2,6 +2,7 @@
 #include "layout/layout.h"
 
 #include "base/numbers.h"
+#include "layout/sections.h"
 
 #include <inttypes.h>
 
@@ -16,6 +17,13 @@ int rt_split_size(const rt_split *split)
     for (int i = 0; i < split->count; i++)
         size *= split->axes[i].size;
     return size;
+}
+
+rt_run rt_split_cut(const rt_split *split, rt_run run, int rank)
+{
+    for (int i = 0; i < split->count; i++)
+        run = rt_run_chunk(run, split->axes[i].size, coordinate(&split->axes[i], rank));
+    return run;
 }
 
 static int split_index(const rt_split *split, int rank)
@@ -65,10 +73,8 @@ typedef struct cutting {
 
 static rt_status cut_in_chunks(const cutting *job, int dim, rt_error *err)
 {
-    const rt_split *split = &job->rule->splits[dim];
-    rt_run run = {0, job->entry->shape[dim]};
-    for (int i = 0; i < split->count; i++)
-        run = rt_run_chunk(run, split->axes[i].size, coordinate(&split->axes[i], job->rank));
+    rt_run whole = {0, job->entry->shape[dim]};
+    rt_run run = rt_split_cut(&job->rule->splits[dim], whole, job->rank);
     return rt_shard_set_runs(job->arena, job->shard, dim, &run, 1, err);
 }
 
@@ -156,6 +162,8 @@ rt_status rt_layout_shard(const rt_layout *layout, const rt_layout_rule *rule,
     for (int d = 0; d < RT_MIN(rule->split_count, entry->ndim); d++) {
         if (d == 0 && rule->row_starts)
             RT_TRY(cut_listed_rows(&job, err));
+        else if (rule->sections && d == rule->sections->dim)
+            RT_TRY(rt_sections_cut(layout, rule, entry, rank, arena, *out, err));
         else if (rt_layout_part_count(rule, d) > 1)
             RT_TRY(rule->is_tensor_map ? cut_evenly(&job, d, err) : cut_in_chunks(&job, d, err));
     }

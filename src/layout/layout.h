@@ -23,11 +23,14 @@ typedef struct rt_split {
     int count;
 } rt_split;
 
+typedef struct rt_sections rt_sections;
+
 typedef struct rt_layout_rule rt_layout_rule;
 struct rt_layout_rule {
     const char *match;
     const rt_split *splits; /* For the leading dimensions. */
     int split_count;
+    const rt_sections *sections; /* The structure of one split dimension, or NULL. */
 
     /* Only the ranks at `stage` along the axis hold the tensor; all do if the axis has size 0. */
     rt_axis stage_axis;
@@ -79,6 +82,8 @@ const rt_layout_rule *rt_layout_rule_on(const rt_layout_rule *rule, int rank);
 
 /* How many ranks the axes span. */
 int rt_split_size(const rt_split *split);
+/* What `rank` gets of a run, as each axis in turn cuts it in chunks. */
+rt_run rt_split_cut(const rt_split *split, rt_run run, int rank);
 /* How many distinct parts the rule makes of a dimension, and which of them `rank` holds. */
 int rt_layout_part_count(const rt_layout_rule *rule, int dim);
 int rt_layout_part_of(const rt_layout_rule *rule, int dim, int rank);

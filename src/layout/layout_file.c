@@ -2,6 +2,7 @@
 #include "layout/readers.h"
 
 #include "base/names.h"
+#include "layout/sections.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -172,17 +173,17 @@ static rt_status read_placement(rt_layout *layout, json_t *json, rt_layout_rule 
         RT_TRY(read_tensor_map(layout, json, rule, err));
     else if (split || !stage)
         RT_TRY(read_splits(layout, split, used, rule, err));
+    RT_TRY(rt_sections_read(json, &layout->arena, rule, err));
     return stage ? read_stages(layout, json_object_iter_value(axis), rule, err) : RT_OK;
 }
 
 static rt_status check_rule_keys(json_t *json, rt_error *err)
 {
-    static const char *const keys[] = {"match",   "stage",
-                                       "split",   "tensor_map",
-                                       "dev_mat", "param_split_shape",
-                                       "field",   "opt_weight_shard_size",
-                                       NULL};
-    const char *const *map_details = &keys[4];
+    static const char *const keys[] = {
+        "match", "stage",      "split",   "sections",          "unit",  "pad_to",
+        "dim",   "tensor_map", "dev_mat", "param_split_shape", "field", "opt_weight_shard_size",
+        NULL};
+    const char *const *map_details = &keys[8];
     if (!json_is_object(json))
         return rt_fail(err, RT_ERR_FORMAT, "must be an object with \"match\" and \"split\"");
     RT_TRY(rt_json_check_keys(json, keys, err));

@@ -32,9 +32,7 @@ rt_status rt_shard_set_runs(rt_arena *arena, rt_shard *shard, int dim, const rt_
         if (run.start < 0 || run.length < 0 || rt_add_overflows(run.start, run.length, &end) ||
             rt_add_overflows(size, run.length, &size))
             return rt_fail(err, RT_ERR_FORMAT, "a rank's range of dimension %d is impossible", dim);
-        if (kept_count && kept[kept_count - 1].start + kept[kept_count - 1].length == run.start)
-            kept[kept_count - 1].length += run.length;
-        else if (run.length)
+        if (run.length)
             kept[kept_count++] = run;
     }
     shard->shape[dim] = size;
@@ -45,7 +43,10 @@ rt_status rt_shard_set_runs(rt_arena *arena, rt_shard *shard, int dim, const rt_
 bool rt_shard_is_whole_along(const rt_shard *shard, int dim, int64_t size)
 {
     const rt_runs *runs = &shard->dims[dim];
-    return shard->shape[dim] == size && (!size || (runs->count == 1 && runs->items[0].start == 0));
+    int64_t end = 0;
+    for (size_t i = 0; i < runs->count && runs->items[i].start == end; i++)
+        end += runs->items[i].length;
+    return end == size && shard->shape[dim] == size;
 }
 
 rt_run rt_run_chunk(rt_run run, int64_t parts, int64_t index)

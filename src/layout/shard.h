@@ -25,7 +25,8 @@ typedef struct rt_shard {
 rt_status rt_shard_new(rt_arena *arena, int ndim, const int64_t *shape, rt_shard **out,
                        rt_error *err);
 
-/* Copies the runs, dropping empty ones and joining neighbours. */
+/* Copies the runs, dropping empty ones. Neighbours stay apart: ranks that share only one of them
+ * must have equal boxes for it, to be known as replicas. */
 rt_status rt_shard_set_runs(rt_arena *arena, rt_shard *shard, int dim, const rt_run *runs,
                             size_t count, rt_error *err);
 

@@ -39,6 +39,7 @@ rt_status rt_reader_open(rt_reader *reader, const rt_catalog *source, const rt_l
                              .dtype = own->dtype};
     RT_TRY(rt_rewrite_run(source, &rules, &reader->rewrite, err));
     reader->source = reader->rewrite.result;
+    reader->place = (rt_placement){own->layout, reader->source};
     if (own->layout)
         RT_TRY(rt_layout_check_rules(own->layout, reader->source, err));
     RT_TRY(rt_report_new(&reader->report, err));
@@ -73,9 +74,10 @@ rt_status rt_reader_portion(rt_reader *reader, const rt_entry *entry, rt_portion
     const rt_load_opts *opts = &reader->opts;
     rt_arena *arena = &reader->arena;
     out->entry = entry;
-    if (opts->layout)
-        return rt_layout_shard(opts->layout, rt_layout_find(opts->layout, entry->label.name), entry,
-                               opts->rank, arena, &out->shard, err);
+    if (opts->layout) {
+        RT_TRY(rt_placement_choose(&reader->place, entry, err));
+        return rt_placement_shard(&reader->place, opts->rank, arena, &out->shard, err);
+    }
     RT_TRY(rt_shard_new(arena, entry->ndim, entry->shape, &out->shard, err));
     if (!opts->box)
         return RT_OK;
@@ -105,14 +107,11 @@ rt_status rt_reader_add(rt_reader *reader, const rt_portion *portion, const rt_t
     if (rt_tensor_ndim(tensor) != shard->ndim)
         view.strides = NULL;
 
-    /* The whole tensor with only this part's pieces, so that the planner reads only those. */
-    rt_entry *local, *whole;
+    rt_entry *local;
     RT_TRY(rt_entry_new(arena, &entry->label, dtype, shard->ndim, shard->shape, &local, err));
     RT_TRY(rt_entry_add_piece(arena, local, NULL, NULL, &view, RT_NO_RANK, err));
-    RT_TRY(rt_entry_new(arena, &entry->label, dtype, entry->ndim, entry->shape, &whole, err));
-    RT_TRY(rt_entry_add_shard(arena, whole, shard, local, RT_NO_RANK, err));
     rt_report_count_tensor(reader->report, entry);
-    return rt_plan_add(reader->plan, entry, whole, err);
+    return rt_plan_add_shard(reader->plan, arena, entry, shard, local, err);
 }
 
 rt_status rt_reader_run(rt_reader *reader, rt_error *err)

@@ -4,7 +4,7 @@
 
 #include "jobs/report.h"
 #include "jobs/rewrite.h"
-#include "layout/shard.h"
+#include "layout/placement.h"
 #include "retensor/load.h"
 
 typedef struct rt_reader {
@@ -14,6 +14,7 @@ typedef struct rt_reader {
     const rt_catalog *source; /* After the rules. */
     rt_plan *plan;
     rt_report *report;
+    rt_placement place;
     rt_arena arena;
 } rt_reader;
 

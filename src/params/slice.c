@@ -57,13 +57,9 @@ static rt_status fill_result(slicing *job, const rt_shard *shard, rt_error *err)
     RT_TRY(make_result(job, shard->shape, err));
     if (rt_tensor_is_meta(job->result))
         return RT_OK;
-    const rt_entry *whole = job->whole;
-    rt_entry *local, *wanted;
+    rt_entry *local;
     RT_TRY(rt_entry_of_tensor(&job->arena, &job->label, job->result, &local, err));
-    RT_TRY(rt_entry_new(&job->arena, &job->label, whole->dtype, whole->ndim, whole->shape, &wanted,
-                        err));
-    RT_TRY(rt_entry_add_shard(&job->arena, wanted, shard, local, RT_NO_RANK, err));
-    RT_TRY(rt_plan_add(job->plan, whole, wanted, err));
+    RT_TRY(rt_plan_add_shard(job->plan, &job->arena, job->whole, shard, local, err));
     return rt_plan_run(job->plan, err);
 }
 

@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -11,3 +13,18 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def distilgpt2():
+    """A published model's folder in the model cache, whose files are links."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+
+    files = ["config.json", "generation_config.json", "tokenizer*", "vocab.json", "merges.txt"]
+    try:
+        return snapshot_download(
+            "distilbert/distilgpt2", allow_patterns=[*files, "model.safetensors"]
+        )
+    except (LocalEntryNotFoundError, HfHubHTTPError, ConnectionError, socket.gaierror) as error:
+        pytest.skip(f"cannot download distilbert/distilgpt2 from huggingface.co: {error}")

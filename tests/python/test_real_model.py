@@ -1,11 +1,6 @@
 """The main job on a published model, judged by transformers and PyTorch."""
 
-import socket
-
-import pytest
 import torch
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from safetensors.torch import load_file
 from support import run, write_json
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -18,18 +13,6 @@ RULES = [
 ]
 
 
-@pytest.fixture(scope="module")
-def model():
-    """The folder in the model cache, whose files are links."""
-    files = ["config.json", "generation_config.json", "tokenizer*", "vocab.json", "merges.txt"]
-    try:
-        return snapshot_download(
-            "distilbert/distilgpt2", allow_patterns=[*files, "model.safetensors"]
-        )
-    except (LocalEntryNotFoundError, HfHubHTTPError, ConnectionError, socket.gaierror) as error:
-        pytest.skip(f"cannot download distilbert/distilgpt2 from huggingface.co: {error}")
-
-
 def logits(folder):
     tokens = AutoTokenizer.from_pretrained(folder)("Whole or nothing.", return_tensors="pt")
     network, loading = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
@@ -38,25 +21,25 @@ def logits(folder):
         return network(**tokens).logits
 
 
-def test_split_reshard_and_merge_keep_the_logits(tmp_path, model):
-    source = model
+def test_split_reshard_and_merge_keep_the_logits(tmp_path, distilgpt2):
+    source = distilgpt2
     for ranks in (4, 3):
         layout = write_json(tmp_path / "layout.json", {"mesh": {"tp": ranks}, "tensors": RULES})
         run("convert", source, tmp_path / f"tp{ranks}", "--layout", layout, "--no-sync")
         source = tmp_path / f"tp{ranks}"
     last = load_file(source / "rank-00002-of-00003.safetensors")["transformer.wte.weight"]
-    whole = load_file(f"{model}/model.safetensors")["transformer.wte.weight"]
+    whole = load_file(f"{distilgpt2}/model.safetensors")["transformer.wte.weight"]
     assert torch.equal(last, whole.chunk(3)[2])
 
     run("convert", source, tmp_path / "merged", "--max-file-size", "200MB", "--no-sync")
     assert (tmp_path / "merged" / "model.safetensors.index.json").exists()
-    assert torch.equal(logits(tmp_path / "merged"), logits(model))
+    assert torch.equal(logits(tmp_path / "merged"), logits(distilgpt2))
 
 
-def test_bf16_equals_pytorchs_bit_for_bit(tmp_path, model):
-    run("convert", model, tmp_path / "bf16", "--dtype", "bf16", "--no-sync")
+def test_bf16_equals_pytorchs_bit_for_bit(tmp_path, distilgpt2):
+    run("convert", distilgpt2, tmp_path / "bf16", "--dtype", "bf16", "--no-sync")
     got = load_file(tmp_path / "bf16" / "model.safetensors")
-    original = load_file(f"{model}/model.safetensors")
+    original = load_file(f"{distilgpt2}/model.safetensors")
     assert got.keys() == original.keys()
     for name, tensor in original.items():
         assert torch.equal(got[name].view(torch.int16), tensor.bfloat16().view(torch.int16)), name

@@ -1,0 +1,124 @@
+#include "layout/placement.h"
+
+#include "base/names.h"
+#include "base/numbers.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+rt_status rt_weight_of_scale(const rt_catalog *catalog, const rt_entry *entry,
+                             const rt_entry **weight, rt_error *err)
+{
+    const char *name = entry->label.name;
+    *weight = NULL;
+    if (!rt_ends_with(name, RT_SCALE_ENDING))
+        return RT_OK;
+    rt_text stem = {0};
+    rt_text_add(&stem, name, strlen(name) - strlen(RT_SCALE_ENDING));
+    rt_status status = rt_text_status(&stem, err);
+    if (status == RT_OK)
+        *weight = rt_catalog_find(catalog, stem.bytes);
+    rt_text_free(&stem);
+    return status;
+}
+
+static bool cuts_anything(const rt_layout_rule *rule)
+{
+    for (int d = 0; d < rule->split_count; d++) {
+        if (rt_layout_part_count(rule, d) > 1)
+            return true;
+    }
+    return false;
+}
+
+rt_status rt_layout_check_scale(const rt_layout *layout, const rt_catalog *catalog,
+                                const rt_entry *entry, rt_error *err)
+{
+    const rt_entry *weight;
+    RT_TRY(rt_weight_of_scale(catalog, entry, &weight, err));
+    if (!weight || entry->ndim < 2 || rt_layout_find(layout, entry->label.name)->split_count ||
+        !cuts_anything(rt_layout_find(layout, weight->label.name)))
+        return RT_OK;
+    return rt_fail(err, RT_ERR_ARG,
+                   "%s: tensor '%s' is split, but its block scale '%s' is not, and the block size "
+                   "is not known here; give the scale a rule of its own",
+                   layout->origin, weight->label.name, entry->label.name);
+}
+
+rt_status rt_placement_choose(rt_placement *place, const rt_entry *entry, rt_error *err)
+{
+    const rt_entry *weight, *scale = NULL;
+    RT_TRY(rt_weight_of_scale(place->catalog, entry, &weight, err));
+    if (weight && !place->knows_quantisation) {
+        RT_TRY(rt_quantisation_of(place->catalog, &place->quantisation, err));
+        place->knows_quantisation = true;
+    }
+    if (weight)
+        RT_TRY(rt_block_scale_of(place->catalog, &place->quantisation, weight, &scale, err));
+    place->entry = entry;
+    place->weight = scale ? weight : NULL;
+    place->rule = rt_layout_find(place->layout, (scale ? weight : entry)->label.name);
+    return scale ? RT_OK : rt_layout_check_scale(place->layout, place->catalog, entry, err);
+}
+
+static rt_status cut_inside_block(const rt_placement *place, int dim, int64_t index, rt_error *err)
+{
+    const rt_entry *weight = place->weight;
+    return rt_fail(err, RT_ERR_ARG,
+                   "%s: tensor '%s' of shape %s: a cut at index %" PRId64
+                   " of dimension %d falls inside a block of %" PRId64
+                   " that shares one scale (--dtype bf16 dequantises it)",
+                   place->layout->origin, weight->label.name,
+                   rt_show_dims(weight->ndim, weight->shape).text, index, dim,
+                   rt_block_length(&place->quantisation, weight->ndim, dim));
+}
+
+/* A rank counts blocks from the start of its own tensor, so each run must start one there too.
+ * Padding fills up a partial block first, and gets scales of zero for any more. */
+static rt_status count_in_blocks(const rt_placement *place, int dim, const rt_runs *runs,
+                                 rt_run *out, rt_error *err)
+{
+    int64_t size = place->weight->shape[dim], held = 0, last_end = 0;
+    int64_t block = rt_block_length(&place->quantisation, place->weight->ndim, dim);
+    for (size_t i = 0; i < runs->count; i++) {
+        rt_run run = runs->items[i];
+        int64_t end = run.start + run.length;
+        if (run.start < size && (held % block || run.start % block))
+            return cut_inside_block(place, dim, held % block ? last_end : run.start, err);
+        if (end < size && end % block)
+            return cut_inside_block(place, dim, end, err);
+        out[i].start = rt_ceil_div(run.start, block);
+        out[i].length = rt_ceil_div(held + run.length, block) - rt_ceil_div(held, block);
+        held += run.length;
+        last_end = end;
+    }
+    return RT_OK;
+}
+
+static rt_status follow_weight(const rt_placement *place, const rt_shard *weight, rt_arena *arena,
+                               rt_shard *scale, rt_error *err)
+{
+    for (int d = 0; d < weight->ndim; d++) {
+        if (rt_shard_is_whole_along(weight, d, place->weight->shape[d]))
+            continue;
+        const rt_runs *runs = &weight->dims[d];
+        rt_run *blocks = rt_arena_alloc(arena, runs->count, sizeof *blocks, err);
+        if (!blocks)
+            return RT_ERR_NOMEM;
+        RT_TRY(count_in_blocks(place, d, runs, blocks, err));
+        RT_TRY(rt_shard_set_runs(arena, scale, d, blocks, runs->count, err));
+    }
+    return RT_OK;
+}
+
+rt_status rt_placement_shard(const rt_placement *place, int rank, rt_arena *arena, rt_shard **out,
+                             rt_error *err)
+{
+    const rt_entry *entry = place->entry, *cut = place->weight ? place->weight : entry;
+    RT_TRY(rt_layout_shard(place->layout, place->rule, cut, rank, arena, out, err));
+    const rt_shard *weight = *out;
+    if (!place->weight || !weight)
+        return RT_OK;
+    RT_TRY(rt_shard_new(arena, entry->ndim, entry->shape, out, err));
+    return follow_weight(place, weight, arena, *out, err);
+}

@@ -1,0 +1,36 @@
+/* Applies a layout to a catalog, so that block scales go wherever their weights go. */
+#ifndef RT_LAYOUT_PLACEMENT_H
+#define RT_LAYOUT_PLACEMENT_H
+
+#include "catalog/quantisation.h"
+#include "layout/layout.h"
+
+/* Set the first two fields, and zero the rest. It holds nothing that needs releasing. */
+typedef struct rt_placement {
+    const rt_layout *layout;
+    const rt_catalog *catalog;
+
+    const rt_entry *entry;  /* The tensor in hand. */
+    const rt_entry *weight; /* Whose block scale it is, or NULL. */
+    const rt_layout_rule *rule;
+    bool knows_quantisation; /* The config is read only if a scale turns up. */
+    rt_quantisation quantisation;
+} rt_placement;
+
+/* Takes a tensor of the catalog in hand. */
+rt_status rt_placement_choose(rt_placement *place, const rt_entry *entry, rt_error *err);
+
+/* What `rank` holds of it; NULL for nothing at all. Refuses a cut inside a scale's block. */
+rt_status rt_placement_shard(const rt_placement *place, int rank, rt_arena *arena, rt_shard **out,
+                             rt_error *err);
+
+/* The weight that `entry` is the scale of, going by names; NULL if there is none. */
+rt_status rt_weight_of_scale(const rt_catalog *catalog, const rt_entry *entry,
+                             const rt_entry **weight, rt_error *err);
+
+/* Where the block size is unknown, a scale cannot follow its weight. This fails if `entry` is a
+ * scale that the layout would leave whole beside a split weight. */
+rt_status rt_layout_check_scale(const rt_layout *layout, const rt_catalog *catalog,
+                                const rt_entry *entry, rt_error *err);
+
+#endif

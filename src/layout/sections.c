@@ -1,0 +1,194 @@
+#include "layout/sections.h"
+
+#include "base/numbers.h"
+
+#include <inttypes.h>
+
+/* With at most 2^16 ranks, the multiple that a section is padded to stays under 2^62. */
+#define LARGEST_STEP (1 << 23)
+
+/* A missing key reads as 0. */
+static rt_status read_step(const json_t *json, const char *key, int64_t *out, rt_error *err)
+{
+    const json_t *value = json_object_get(json, key);
+    *out = json_integer_value(value);
+    if (!value || (*out >= 1 && *out <= LARGEST_STEP))
+        return RT_OK;
+    return rt_fail(err, RT_ERR_FORMAT, "%s: must be a whole number from 1 to %d", key,
+                   LARGEST_STEP);
+}
+
+static rt_status read_sizes(const json_t *list, rt_arena *arena, rt_sections *out, rt_error *err)
+{
+    out->count = json_array_size(list);
+    int64_t *sizes = rt_arena_alloc(arena, out->count, sizeof *sizes, err);
+    if (!sizes)
+        return RT_ERR_NOMEM;
+    out->sizes = sizes;
+    bool valid = !list || out->count;
+    for (size_t i = 0; valid && i < out->count; i++) {
+        sizes[i] = json_integer_value(json_array_get(list, i));
+        valid = sizes[i] >= 1 && !rt_add_overflows(out->total, sizes[i], &out->total);
+    }
+    if (valid)
+        return RT_OK;
+    return rt_fail(err, RT_ERR_FORMAT, "sections: must be a list of sizes, as in [4096, 256, 256]");
+}
+
+static rt_status read_dim(const json_t *json, const rt_layout_rule *rule, int *dim, rt_error *err)
+{
+    int candidates = 0;
+    for (int d = 0; d < rule->split_count; d++) {
+        bool is_meant = !json || (json_is_integer(json) && json_integer_value(json) == d);
+        if (is_meant && rule->splits[d].count) {
+            *dim = d;
+            candidates++;
+        }
+    }
+    if (candidates == 1)
+        return RT_OK;
+    if (json)
+        return rt_fail(err, RT_ERR_FORMAT, "dim: must be a dimension that \"split\" gives an axis");
+    return rt_fail(err, RT_ERR_FORMAT, "\"sections\", \"unit\" and \"pad_to\" describe one %s",
+                   candidates ? "dimension, but the rule splits several; name it with \"dim\""
+                              : "split dimension, but the rule has none");
+}
+
+rt_status rt_sections_read(const json_t *json, rt_arena *arena, rt_layout_rule *rule, rt_error *err)
+{
+    rt_sections read = {0};
+    const json_t *dim = json_object_get(json, "dim");
+    RT_TRY(read_sizes(json_object_get(json, "sections"), arena, &read, err));
+    RT_TRY(read_step(json, "unit", &read.unit, err));
+    RT_TRY(read_step(json, "pad_to", &read.pad_to, err));
+    if (!read.count && !read.unit && !read.pad_to && !dim)
+        return RT_OK;
+    if (rule->is_tensor_map)
+        return rt_fail(
+            err, RT_ERR_FORMAT,
+            "\"sections\", \"unit\" and \"pad_to\" go with \"split\", not \"tensor_map\"");
+    RT_TRY(read_dim(dim, rule, &read.dim, err));
+    rule->sections = rt_arena_copy(arena, &read, 1, sizeof read, err);
+    return rule->sections ? RT_OK : RT_ERR_NOMEM;
+}
+
+static int64_t least_common_multiple(int64_t a, int64_t b)
+{
+    int64_t divisor = a;
+    for (int64_t rest = b; rest;) {
+        int64_t next = divisor % rest;
+        divisor = rest;
+        rest = next;
+    }
+    return a / divisor * b;
+}
+
+/* Padding also evens out the parts, which is what it is for. */
+static rt_status pad(const rt_layout_rule *rule, int64_t *size, rt_error *err)
+{
+    const rt_sections *sections = rule->sections;
+    int64_t even = rt_layout_part_count(rule, sections->dim) * RT_MAX(sections->unit, 1);
+    int64_t multiple = least_common_multiple(sections->pad_to, even);
+    if (rt_mul_overflows(rt_ceil_div(*size, multiple), multiple, size))
+        return rt_fail(err, RT_ERR_LIMIT, "the padded size is too large");
+    return RT_OK;
+}
+
+static rt_status take_units(const rt_layout_rule *rule, int64_t size, int rank, rt_run *out,
+                            rt_error *err)
+{
+    int dim = rule->sections->dim;
+    int parts = rt_layout_part_count(rule, dim), part = rt_layout_part_of(rule, dim, rank);
+    int64_t unit = rule->sections->unit, count = size / unit;
+    if (size % unit)
+        return rt_fail(err, RT_ERR_ARG, "%" PRId64 " is not a multiple of the unit, %" PRId64, size,
+                       unit);
+    if (count % parts == 0)
+        *out = rt_run_chunk((rt_run){0, size}, parts, part);
+    else if (parts % count == 0)
+        *out = (rt_run){part / (parts / count) * unit, unit};
+    else
+        return rt_fail(err, RT_ERR_ARG,
+                       "%" PRId64 " units of %" PRId64
+                       " do not go over %d ranks, since neither count divides the other",
+                       count, unit, parts);
+    return RT_OK;
+}
+
+/* Gives two runs, of which either may be empty: the rank's part of the section, and its zeros. */
+static rt_status cut_section(const rt_layout_rule *rule, rt_run section, int64_t end, int rank,
+                             rt_run out[2], rt_error *err)
+{
+    const rt_sections *sections = rule->sections;
+    rt_run part = {0, section.length};
+    if (sections->pad_to)
+        RT_TRY(pad(rule, &part.length, err));
+    if (sections->unit)
+        RT_TRY(take_units(rule, part.length, rank, &part, err));
+    else
+        part = rt_split_cut(&rule->splits[sections->dim], part, rank);
+    int64_t skipped = RT_MIN(part.start, section.length);
+    out[0] = (rt_run){section.start + skipped, RT_MIN(part.length, section.length - skipped)};
+    out[1] = (rt_run){end, part.length - out[0].length};
+    return RT_OK;
+}
+
+static rt_status cut_sections(const rt_layout_rule *rule, int64_t size, int rank, rt_run *runs,
+                              rt_error *err)
+{
+    const rt_sections *sections = rule->sections;
+    if (!sections->count)
+        return cut_section(rule, (rt_run){0, size}, size, rank, runs, err);
+    if (sections->total != size)
+        return rt_fail(err, RT_ERR_ARG, "the sections add up to %" PRId64 ", not %" PRId64,
+                       sections->total, size);
+    rt_run section = {0, 0};
+    for (size_t i = 0; i < sections->count; i++) {
+        section = (rt_run){section.start + section.length, sections->sizes[i]};
+        RT_TRY(cut_section(rule, section, size, rank, &runs[2 * i], err));
+    }
+    return RT_OK;
+}
+
+rt_status rt_sections_cut(const rt_layout *layout, const rt_layout_rule *rule,
+                          const rt_entry *entry, int rank, rt_arena *arena, rt_shard *shard,
+                          rt_error *err)
+{
+    int dim = rule->sections->dim;
+    size_t count = 2 * RT_MAX(rule->sections->count, 1);
+    rt_run *runs = rt_alloc(count, sizeof *runs, err);
+    if (!runs)
+        return RT_ERR_NOMEM;
+    rt_status status = cut_sections(rule, entry->shape[dim], rank, runs, err);
+    if (status == RT_OK)
+        status = rt_shard_set_runs(arena, shard, dim, runs, count, err);
+    if (status == RT_OK)
+        status = rt_shape_check(entry->dtype, shard->ndim, shard->shape, err);
+    if (status != RT_OK)
+        rt_error_prefix(err, "%s: tensor '%s' of shape %s: along dimension %d, ", layout->origin,
+                        entry->label.name, rt_show_dims(entry->ndim, entry->shape).text, dim);
+    free(runs);
+    return status;
+}
+
+rt_status rt_sections_full_size(const rt_layout *layout, const rt_layout_rule *rule,
+                                const char *name, int64_t *size, rt_error *err)
+{
+    const rt_sections *sections = rule->sections;
+    if (sections->count) {
+        *size = sections->total;
+        return RT_OK;
+    }
+    int parts = rt_layout_part_count(rule, sections->dim);
+    bool may_be_shared = sections->unit && parts > 1 && *size == parts * sections->unit;
+    if (!sections->pad_to && !may_be_shared)
+        return RT_OK;
+    return rt_fail(
+        err, RT_ERR_ARG,
+        "%s: tensor '%s': the ranks do not show the full size of dimension %d, since %s; "
+        "state it in the rule for '%s', as \"sections\": [SIZE]",
+        layout->origin, name, sections->dim,
+        sections->pad_to ? "some of it may be padding"
+                         : "each has one unit, which others may share",
+        rule->match);
+}

@@ -1,0 +1,30 @@
+/* A split dimension with structure: fused sections, units that stay whole, and zero padding. */
+#ifndef RT_LAYOUT_SECTIONS_H
+#define RT_LAYOUT_SECTIONS_H
+
+#include "base/json.h"
+#include "layout/layout.h"
+
+struct rt_sections {
+    int dim;
+    const int64_t *sizes;
+    size_t count; /* 0 stands for one section of any size. */
+    int64_t total;
+    int64_t unit, pad_to; /* Either may be 0, for none. */
+};
+
+/* Reads "sections", "unit", "pad_to" and "dim" into a rule whose splits are set. */
+rt_status rt_sections_read(const json_t *json, rt_arena *arena, rt_layout_rule *rule,
+                           rt_error *err);
+
+/* Narrows a shard along the sections' dimension to what `rank` holds. */
+rt_status rt_sections_cut(const rt_layout *layout, const rt_layout_rule *rule,
+                          const rt_entry *entry, int rank, rt_arena *arena, rt_shard *shard,
+                          rt_error *err);
+
+/* Turns `*size`, the sum of all parts of tensor `name`, into the size that they were cut from.
+ * Fails where several sizes would give those parts. */
+rt_status rt_sections_full_size(const rt_layout *layout, const rt_layout_rule *rule,
+                                const char *name, int64_t *size, rt_error *err);
+
+#endif
