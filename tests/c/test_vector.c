@@ -1,4 +1,4 @@
-/* Vectors and kept plans. test_dlpack.py compares dtype promotion with PyTorch's. */
+/* Vectors and kept plans. tests/python/test_dlpack.py compares dtype promotion with PyTorch's. */
 #include "retensor/vector.h"
 #include "support/faults.h"
 #include "support/tensors.h"
