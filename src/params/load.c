@@ -266,7 +266,7 @@ rt_status rt_module_load_tree(rt_tree *module, const rt_tree *source, const rt_l
         *report = NULL;
     if (!module || !source)
         return rt_fail(err, RT_ERR_ARG, "a load needs a module and a source tree");
-    loading job = {.state.lists_other_leaves = true};
+    loading job = {0};
     rt_status status = rt_state_take(&job.state, source, err);
     if (status == RT_OK)
         status = load(&job, module, job.state.catalog, opts, err);

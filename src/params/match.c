@@ -104,17 +104,23 @@ static rt_status add_unexpected(const matching *job, const char *name, rt_error 
     return add_finding(job, RT_FINDING_UNEXPECTED, name, "not expected by the module", err);
 }
 
+/* None, or an empty container: no other pickled value is a single opcode. */
+static bool carries_nothing(const rt_value *value)
+{
+    return value->kind == RT_VALUE_NONE || (value->kind == RT_VALUE_PICKLE && value->size == 1);
+}
+
 static rt_status check_value(const matching *job, const rt_value *value, rt_error *err)
 {
     const char *name = value->label.name;
     if (rt_map_get(&job->expected, name))
         return rt_fail(err, RT_ERR_ARG, "%s: '%s' is not a tensor",
                        job->reader->source->origin.path, name);
-    /* None carries nothing, and the module's own plain leaves are not loaded. */
-    if (value->kind == RT_VALUE_NONE)
+    if (carries_nothing(value))
         return RT_OK;
     const rt_tree *node = rt_tree_find(job->module, name);
-    return node && rt_tree_is_slot(node) ? RT_OK : add_unexpected(job, name, err);
+    bool has_plain_leaf = node && rt_tree_is_slot(node) && !rt_leaf_tensor(node->info.leaf);
+    return has_plain_leaf ? RT_OK : add_unexpected(job, name, err);
 }
 
 static rt_status find_unexpected(const matching *job, rt_error *err)

@@ -1,5 +1,6 @@
 #include "params/state.h"
 
+#include "containers/pickle_opcodes.h"
 #include "jobs/checkpoint.h"
 #include "retensor/load.h"
 
@@ -43,20 +44,28 @@ static rt_status add_tensor(listing *list, rt_label label, rt_error *err)
                          : RT_OK;
 }
 
-static rt_status add_other(listing *list, const rt_tree *node, rt_label label, rt_error *err)
+/* For a node that is no tensor and has no children. */
+static rt_value value_of(const rt_tree *node)
 {
-    rt_catalog *catalog = list->state->catalog;
-    label.name = rt_tree_name(&catalog->arena, list->tree, node, err);
-    if (!label.name)
-        return RT_ERR_NOMEM;
+    static const char empty[] = {[RT_TREE_LIST] = RT_OP_EMPTY_LIST,
+                                 [RT_TREE_TUPLE] = RT_OP_EMPTY_TUPLE,
+                                 [RT_TREE_NAMED_TUPLE] = RT_OP_EMPTY_DICT,
+                                 [RT_TREE_DICT] = RT_OP_EMPTY_DICT};
     if (node->info.kind == RT_TREE_NONE)
-        return rt_catalog_add_value(catalog, &(rt_value){label, .kind = RT_VALUE_NONE}, err);
-    if (!list->state->lists_other_leaves)
-        return rt_notes_add(&catalog->notes, err, "'%s' is left out: its type is %s, not tensor",
-                            label.name, node->type_name);
-    rt_value value = {label, .kind = RT_VALUE_TEXT, .bytes = node->type_name,
-                      .size = strlen(node->type_name)};
-    return rt_catalog_add_value(catalog, &value, err);
+        return (rt_value){.kind = RT_VALUE_NONE};
+    if (rt_tree_is_slot(node))
+        return (rt_value){
+            .kind = RT_VALUE_OPAQUE, .bytes = node->type_name, .size = strlen(node->type_name)};
+    return (rt_value){.kind = RT_VALUE_PICKLE, .bytes = &empty[node->info.kind], .size = 1};
+}
+
+static rt_status add_value(listing *list, const rt_tree *node, rt_label label, rt_error *err)
+{
+    rt_value value = value_of(node);
+    value.label = label;
+    value.label.name = rt_tree_name(&list->state->census.arena, list->tree, node, err);
+    return value.label.name ? rt_catalog_add_value(list->state->catalog, &value, err)
+                            : RT_ERR_NOMEM;
 }
 
 static rt_status add_children(listing *list, const rt_tree *node, size_t depth, rt_error *err)
@@ -68,8 +77,8 @@ static rt_status add_children(listing *list, const rt_tree *node, size_t depth, 
         rt_label label = {.keys = list->keys, .key_count = is_flat ? 0 : depth + 1};
         if (rt_leaf_tensor(child->info.leaf))
             RT_TRY(add_tensor(list, label, err));
-        else if (rt_tree_is_slot(child) || child->info.kind == RT_TREE_NONE)
-            RT_TRY(add_other(list, child, label, err));
+        else if (!child->info.child_count)
+            RT_TRY(add_value(list, child, label, err));
         else
             RT_TRY(add_children(list, child, depth + 1, err));
     }

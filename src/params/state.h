@@ -10,8 +10,6 @@ typedef struct rt_state {
     rt_catalog *catalog;
     rt_census census;
     rt_map by_pieces;
-    /* Set this first to make a value of each leaf that is no tensor, rather than a note. */
-    bool lists_other_leaves;
 } rt_state;
 
 /* Free `state` even on failure. */

@@ -242,6 +242,7 @@ static void strictness_decides_about_names(void **state)
     require_ok(rt_tree_add_leaf(f->module, "setting", plain_leaf, NULL));
     require_ok(rt_tree_add_leaf(f->source, "setting", plain_leaf, NULL));
     require_ok(rt_tree_add_leaf(f->source, "epoch", plain_leaf, NULL));
+    add_container(f->source, "relu", RT_TREE_DICT);
     const char *const extra[] = {"cache", "steps.q", "fc.bias", "fc.bias.w"};
     for (size_t i = 0; i < RT_COUNT_OF(extra); i++)
         give(f->source, extra[i], COUNTING(RT_F32, 5, 1));

@@ -88,6 +88,28 @@ static void a_rank_reads_only_its_own_bytes(void **state)
     rt_checkpoint_close(source);
 }
 
+static void a_pipeline_stage_expects_only_its_own_tensors(void **state)
+{
+    (void)state;
+    rt_tree *tree = holding("early", COUNTING(RT_F32, 0, 4));
+    give(tree, "late", COUNTING(RT_F32, 10, 8));
+    rt_checkpoint *source = saved(tree, "stages.safetensors", 0);
+    const rt_strategy_item items[] = {
+        {sizeof *items, 0, "early", RT_INTS(2), RT_INTS(0)},
+        {sizeof *items, 0, "late", RT_INTS(2), RT_INTS(0), .field = 2, .stage = 1},
+    };
+    rt_layout *layout;
+    require_ok(rt_layout_from_strategy(items, 2, &layout, &test_error));
+    rt_tree *module = holding("late", COUNTING(RT_F32, 0, 4));
+    require_error(load(module, source, (rt_load_opts){.layout = layout, .rank = 1}, NULL),
+                  RT_ERR_ARG, "missing: 'late'; unexpected: 'early'");
+    require_ok(load(module, source, (rt_load_opts){.layout = layout, .rank = 3}, NULL));
+    require_values(rt_tree_tensor(module, "late"), 12, 13, 16, 17);
+    rt_tree_free(module);
+    rt_layout_free(layout);
+    rt_checkpoint_close(source);
+}
+
 static rt_status choose_box(void *box, const char *name, int ndim, const int64_t *shape,
                             int64_t *start, int64_t *extent, rt_error *err)
 {
@@ -319,6 +341,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_rank_reads_only_its_own_bytes),
+        cmocka_unit_test(a_pipeline_stage_expects_only_its_own_tensors),
         cmocka_unit_test(a_box_streams_into_the_callers_memory),
         cmocka_unit_test(assigning_casts_renames_and_moves),
         cmocka_unit_test(damage_changes_nothing_when_atomic),

@@ -25,10 +25,11 @@ static void the_file_holds_row_major_values_under_paths(void **state)
     require_ok(rt_tree_add_leaf(tree, "setting", plain_leaf, NULL));
     const char *path = scratch_path("saved.safetensors");
     rt_report *report;
-    require_ok(save(tree, path, RT_BF16, &report));
+    for_each_failed_allocation (save(tree, path, RT_BF16, &report))
+        require(!report && access(path, F_OK) != 0);
 
     const rt_report_info *info = rt_report_describe(report);
-    require(info->tensor_count == 1 && strstr(info->notes[0], "'setting' is left out"));
+    require(info->tensor_count == 1 && strstr(info->notes[0], "left out: setting"));
     char *bytes;
     size_t size;
     require_ok(rt_read_whole_file(path, RT_MIB, &bytes, &size, &test_error));
@@ -70,23 +71,6 @@ static void writers_are_given_typed_keys_ties_and_nones(void **state)
     rt_tree_free(tree);
 }
 
-static void failed_allocations_write_nothing(void **state)
-{
-    (void)state;
-    rt_tree *tree = small_module();
-    require_ok(rt_tree_add_leaf(tree, "setting", plain_leaf, NULL));
-    const char *path = scratch_path("sweep.safetensors");
-    /* Not the usual sweep, since a save carries on if it cannot look for old staging files. */
-    for (uint64_t index = 0, goes_on = true; goes_on; index++) {
-        fail_allocation(index);
-        rt_status status = save(tree, path, RT_BF16, NULL);
-        goes_on = allocation_failed();
-        require(status == RT_OK || (goes_on && status == RT_ERR_NOMEM));
-        assert_int_equal(unlink(path) == 0, status == RT_OK);
-    }
-    rt_tree_free(tree);
-}
-
 static void unfit_trees_write_nothing(void **state)
 {
     (void)state;
@@ -107,7 +91,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_file_holds_row_major_values_under_paths),
         cmocka_unit_test(writers_are_given_typed_keys_ties_and_nones),
-        cmocka_unit_test(failed_allocations_write_nothing),
         cmocka_unit_test(unfit_trees_write_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
