@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
-# Takes a small generated model through cast, split, reshard, merge and diff.
+# Takes a small generated model through cast, split, reshard, merge and diff, and then builds
+# and runs a C program on the library.
 # Usage: demo.sh BUILD_FOLDER
 set -euo pipefail
 export LC_ALL=C
 build=$(cd "$1" && pwd)
+root=$(cd "$(dirname "$0")/.." && pwd)
 PATH=$build:$PATH
 rm -rf "$build/demo"
 mkdir -p "$build/demo/model"
@@ -61,3 +63,6 @@ step retensor verify ranks6
 step retensor convert ranks6 merged
 step retensor diff bf16 merged
 step retensor diff model merged --rtol 0.004
+
+step cc "$root/examples/train.c" -I"$root/include" -L"$build" -lretensor -o train
+LD_LIBRARY_PATH=$build step ./train
