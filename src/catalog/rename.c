@@ -1,6 +1,7 @@
 /* The rename rule. */
 #include "catalog/rules.h"
 
+#include "base/names.h"
 #include "catalog/pattern.h"
 
 #include <string.h>
@@ -8,26 +9,80 @@
 typedef struct renaming {
     rt_pattern *pattern;
     const char *replacement;
-    rt_text name;
+    rt_text name, key_text;
     RT_LIST(rt_key) keys;
     bool matched_any;
 } renaming;
 
-/* The leading keys that the new name still starts with keep their nesting; the rest is one key. */
-static rt_status keep_leading_keys(renaming *rename, rt_label *label, rt_error *err)
+/* Keys may hold dots, so each stands for one or more of a name's dotted parts. */
+static size_t count_parts(const char *text)
 {
-    const char *rest = label->name;
-    rename->keys.count = 0;
-    for (size_t i = 0; i + 1 < label->key_count; i++) {
-        size_t length = strlen(label->keys[i].text);
-        if (strncmp(rest, label->keys[i].text, length) != 0 || rest[length] != '.' ||
-            label->keys[i + 1].kind == RT_KEY_LIST || label->keys[i + 1].kind == RT_KEY_TUPLE)
+    size_t count = 1;
+    for (; *text; text++)
+        count += *text == '.';
+    return count;
+}
+
+/* The keys from `first` up to `end` are those that the new name neither starts nor ends with. */
+typedef struct change {
+    size_t first, end;
+    size_t old_parts, new_parts;
+} change;
+
+static change find_change(const rt_label *label)
+{
+    change found = {0, label->key_count, 0, count_parts(label->name)};
+    const char *start = label->name, *end = start + strlen(start);
+    for (; found.first + 1 < found.end; found.first++) {
+        const char *key = label->keys[found.first].text;
+        if (!rt_starts_with(start, key) || start[strlen(key)] != '.')
             break;
-        RT_TRY(rt_list_push(&rename->keys, label->keys[i], err));
-        rest += length + 1;
+        start += strlen(key) + 1;
+        found.new_parts -= count_parts(key);
     }
-    if (rename->keys.count)
-        RT_TRY(rt_list_push(&rename->keys, ((rt_key){RT_KEY_TEXT, rest}), err));
+    for (; found.first + 1 < found.end && found.new_parts; found.end--) {
+        const char *key = label->keys[found.end - 1].text;
+        size_t length = strlen(key), left = (size_t)(end - start);
+        if (length > left || memcmp(end - length, key, length) != 0 ||
+            (length < left && start[left - length - 1] != '.'))
+            break;
+        end -= length + (length < left);
+        found.new_parts -= count_parts(key);
+    }
+    for (size_t i = found.first; i < found.end; i++)
+        found.old_parts += count_parts(label->keys[i].text);
+    return found;
+}
+
+/* Cuts `parts` parts off `*rest`. A position or an integer stays one if it is still a number. */
+static rt_key cut_key(char **rest, size_t parts, rt_key old)
+{
+    char *text = *rest;
+    while (parts--)
+        *rest += strcspn(*rest, ".") + 1;
+    (*rest)[-1] = '\0';
+    bool is_number =
+        strcmp(text, "0") == 0 || (*text && *text != '0' && !text[strspn(text, "0123456789")]);
+    bool keeps_kind = old.kind != RT_KEY_ALONE && (is_number || strcmp(text, old.text) == 0);
+    return (rt_key){keeps_kind ? old.kind : RT_KEY_TEXT, text};
+}
+
+/* The keys around the change keep their nesting. So do those within it, if it has as many parts as
+ * before; otherwise they become one key, or none. */
+static rt_status keep_nesting(renaming *rename, rt_label *label, rt_error *err)
+{
+    rename->keys.count = rename->key_text.size = 0;
+    rt_text_put(&rename->key_text, label->name);
+    RT_TRY(rt_text_status(&rename->key_text, err));
+    change changed = find_change(label);
+    char *rest = rename->key_text.bytes;
+    for (size_t i = 0; i < label->key_count; i++) {
+        size_t parts = count_parts(label->keys[i].text);
+        if (i >= changed.first && i < changed.end && changed.new_parts != changed.old_parts)
+            parts = i == changed.first ? changed.new_parts : 0;
+        if (parts)
+            RT_TRY(rt_list_push(&rename->keys, cut_key(&rest, parts, label->keys[i]), err));
+    }
     label->keys = rename->keys.items;
     label->key_count = rename->keys.count;
     return RT_OK;
@@ -45,7 +100,7 @@ static rt_status apply_renaming(void *context, rt_label *label, rt_error *err)
     if (!rename->name.size)
         return rt_fail(err, RT_ERR_ARG, "'%s' would be left with no name", label->name);
     label->name = rename->name.bytes;
-    return keep_leading_keys(rename, label, err);
+    return keep_nesting(rename, label, err);
 }
 
 static rt_status matches_nothing(const rt_catalog *in, const char *regex, size_t length,
@@ -79,6 +134,7 @@ rt_status rt_rule_rename(const rt_catalog *in, const char *rule, rt_catalog *out
         rt_error_prefix(err, "--rename '%s': ", rule);
     rt_pattern_free(rename.pattern);
     rt_text_free(&rename.name);
+    rt_text_free(&rename.key_text);
     free(rename.keys.items);
     return status;
 }
