@@ -9,6 +9,7 @@ sources() {
 }
 
 { sources '*.c'; sources '*.h'; } | xargs clang-format --dry-run --Werror
+scripts/check_layers.sh
 "$tools/ruff" check --quiet .
 "$tools/ruff" format --check --quiet .
 "$tools/mypy" --no-error-summary

@@ -88,7 +88,7 @@ static void work(void *context, unsigned worker)
         rt_status status = task < batch_count ? run_batch(plan, task, &bytes, &err)
                                               : run_band(plan, worker, task - batch_count,
                                                          &transfer, &bytes, &err);
-        uint64_t done = run->bytes_done += bytes;
+        uint64_t done = atomic_fetch_add(&run->bytes_done, bytes) + bytes;
         if (status == RT_OK && worker == 0)
             status = report_progress(plan, done, &err);
         if (status != RT_OK) {

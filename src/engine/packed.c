@@ -6,7 +6,7 @@
 static int last_cut(const rt_entry *entry)
 {
     int cut = 0;
-    for (size_t i = 0; entry && i < entry->piece_count; i++) {
+    for (size_t i = 0; i < entry->piece_count; i++) {
         const rt_piece *piece = &entry->pieces[i];
         int d = entry->ndim - 1;
         while (d > cut && piece->extent[d] == entry->shape[d] &&
@@ -80,7 +80,7 @@ static rt_status entry_as_bytes(rt_arena *arena, const rt_entry **packed, int cu
 rt_status rt_entries_as_bytes(rt_arena *arena, const rt_entry **a, const rt_entry **b,
                               rt_error *err)
 {
-    int a_cut = last_cut(*a), b_cut = last_cut(*b);
+    int a_cut = last_cut(*a), b_cut = *b ? last_cut(*b) : 0;
     RT_TRY(entry_as_bytes(arena, a, RT_MAX(a_cut, b_cut), err));
     return *b ? entry_as_bytes(arena, b, RT_MAX(a_cut, b_cut), err) : RT_OK;
 }

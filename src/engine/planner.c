@@ -140,7 +140,8 @@ static rt_status add_transfer(rt_plan *plan, rt_transfer transfer, rt_error *err
         return RT_ERR_NOMEM;
     size_t first, rest;
     buffer_widths(&transfer, &first, &rest);
-    rt_band_shape(&transfer, (int64_t)(plan->band_limit / (first + rest) - CACHE_LINE), band);
+    rt_band_shape(&transfer, (int64_t)(plan->band_limit / RT_MAX(first + rest, 1) - CACHE_LINE),
+                  band);
 
     size_t count = rt_round_up((uint64_t)rt_volume(entry->ndim, band), CACHE_LINE);
     uint64_t bands = 1;

@@ -58,7 +58,7 @@ void rt_stride_order(int ndim, const int64_t *strides, int *order)
 
 bool rt_is_dense(int ndim, const int64_t *extent, const int64_t *strides)
 {
-    int order[RT_MAX_DIMS];
+    int order[RT_MAX_DIMS] = {0};
     rt_stride_order(ndim, strides, order);
     int64_t run = 1;
     for (int i = ndim - 1; i >= 0; i--) {
