@@ -3,6 +3,9 @@
 #include "base/names.h"
 #include "base/numbers.h"
 #include "formats/companions.h"
+#include "formats/dcp/dcp.h"
+#include "formats/deepspeed/deepspeed.h"
+#include "formats/dtensor/dtensor.h"
 #include "formats/hub.h"
 #include "formats/mindspore/mindspore.h"
 #include "formats/numpy/numpy.h"
@@ -17,8 +20,16 @@
 
 /* The first to claim a file or a folder reads it, so the particular comes before the general. */
 static const rt_format *const formats[] = {
-    &rt_format_hub_index, &rt_format_mindspore, &rt_format_safetensors,
-    &rt_format_torch,     &rt_format_npz,       &rt_format_npy,
+    &rt_format_deepspeed,
+    &rt_format_dcp,
+    &rt_format_hub_index,
+    &rt_format_dtensor,
+    &rt_format_dcp_safetensors,
+    &rt_format_mindspore,
+    &rt_format_safetensors,
+    &rt_format_torch,
+    &rt_format_npz,
+    &rt_format_npy,
 };
 
 /* An ending with no format names one that we do not write. */

@@ -159,9 +159,9 @@ rt_status rt_hub_read_shards(const rt_listing *folder, const char *index_path, j
     return status;
 }
 
-static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_error *err)
+static rt_status read_index(const rt_listing *folder, const rt_listed *index, rt_catalog *catalog,
+                            rt_error *err)
 {
-    const rt_listed *index = find_index(folder);
     json_t *json;
     RT_TRY(rt_json_load(index->path, &json, err));
     catalog->origin.stem = rt_hub_special_stem(index->name);
@@ -171,8 +171,35 @@ static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_e
     return status;
 }
 
+static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_error *err)
+{
+    return read_index(folder, find_index(folder), catalog, err);
+}
+
+/* A safetensors header is JSON too, but the length before it has zero bytes. */
+static bool claims_file(const unsigned char *head, size_t size)
+{
+    static const char key[] = "\"weight_map\"";
+    return head[0] == '{' && !memchr(head, 0, size) && memmem(head, size, key, sizeof key - 1);
+}
+
+/* Naming an index chooses its model, whatever else the folder holds. */
+static rt_status read_file(rt_file *file, rt_catalog *catalog, rt_error *err)
+{
+    const char *path = rt_file_name(file), *name = rt_path_base(path);
+    rt_listing folder = {
+        name == path ? "." : rt_arena_text(&catalog->arena, path, (size_t)(name - path), err)};
+    if (!folder.path)
+        return RT_ERR_NOMEM;
+    if (catalog->keeper != catalog)
+        return rt_fail(err, RT_ERR_FORMAT, "%s: is an index, where weights should be", path);
+    return read_index(&folder, &(rt_listed){name, path}, catalog, err);
+}
+
 const rt_format rt_format_hub_index = {
     .name = "huggingface",
+    .claims_file = claims_file,
+    .read_file = read_file,
     .claims_folder = claims_folder,
     .read_folder = read_folder,
 };

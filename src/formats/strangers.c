@@ -52,6 +52,9 @@ rt_status rt_refuse_stranger(const char *path, const unsigned char *head, size_t
         return rt_fail(err, RT_ERR_FORMAT,
                        "%s: the file is empty; the download or copy is incomplete", path);
     const char *meaning = recognise(failed_downloads, RT_COUNT_OF(failed_downloads), head, size);
+    /* By content it is a torch.save file, which would pass for its last item. */
+    if (!meaning && rt_ends_with(path, ".distcp"))
+        meaning = "one data file of a torch.distributed.checkpoint; name its folder";
     return meaning ? rt_fail(err, RT_ERR_FORMAT, "%s: is %s", path, meaning) : RT_OK;
 }
 

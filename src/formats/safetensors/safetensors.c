@@ -2,6 +2,7 @@
 #include "formats/safetensors/safetensors.h"
 
 #include "base/names.h"
+#include "formats/dcp/dcp.h"
 #include "formats/loose.h"
 #include "formats/mindspore/mindspore.h"
 #include "formats/safetensors/ranks.h"
@@ -16,6 +17,7 @@ static rt_status read_file(rt_file *file, rt_catalog *catalog, rt_error *err)
 {
     RT_TRY(rt_safetensors_read(file, catalog, err));
     RT_TRY(rt_mindspore_take_crc(catalog, err));
+    RT_TRY(rt_dcp_safetensors_read_alone(catalog, err));
     return rt_rank_file_read_alone(catalog, err);
 }
 

@@ -2,10 +2,10 @@
 #include "formats/torch/torch.h"
 
 #include "base/names.h"
+#include "formats/dtensor/dtensor.h"
 #include "formats/hub.h"
 #include "formats/loose.h"
 #include "formats/torch/internal.h"
-#include "formats/torch/walk.h"
 
 #include <string.h>
 
@@ -25,11 +25,6 @@ static bool claims_file(const unsigned char *head, size_t size)
     if (name)
         return length < 4 || memcmp(name + length - 4, ".npy", 4) != 0;
     return rt_torch_is_legacy(head, size);
-}
-
-static rt_status read_file(rt_file *file, rt_catalog *catalog, rt_error *err)
-{
-    return rt_torch_read(file, NULL, catalog, err);
 }
 
 static bool holds_model(const rt_listed *item, const char *const *globs)
@@ -119,7 +114,7 @@ static const char *const own_files[] = {"rank-*-of-*.pt",     "pytorch_model*.bi
 const rt_format rt_format_torch = {
     .name = "torch",
     .claims_file = claims_file,
-    .read_file = read_file,
+    .read_file = rt_dtensor_read_alone,
     .claims_folder = claims_folder,
     .read_folder = read_folder,
     .arrange = arrange,

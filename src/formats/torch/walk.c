@@ -383,12 +383,12 @@ rt_status rt_torch_walk(rt_torch_archive *archive, const rt_node *node, const rt
     return status;
 }
 
-rt_status rt_torch_read(rt_file *file, const rt_torch_hook *hook, rt_catalog *catalog,
-                        rt_error *err)
+rt_status rt_torch_read(rt_file *file, const rt_label *prefix, const rt_torch_hook *hook,
+                        rt_catalog *catalog, rt_error *err)
 {
     rt_torch_archive *archive;
     RT_TRY(rt_torch_open(catalog, file, 0, rt_file_size(file), &archive, err));
-    rt_status status = rt_torch_walk(archive, archive->root, NULL, hook, catalog, err);
+    rt_status status = rt_torch_walk(archive, archive->root, prefix, hook, catalog, err);
     rt_torch_close(archive);
     return status;
 }

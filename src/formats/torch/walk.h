@@ -22,7 +22,7 @@ rt_status rt_torch_walk(rt_torch_archive *archive, const rt_node *node, const rt
                         const rt_torch_hook *hook, rt_catalog *catalog, rt_error *err);
 
 /* Opens the archive that is the whole of `file`, walks it from its root, and closes it. */
-rt_status rt_torch_read(rt_file *file, const rt_torch_hook *hook, rt_catalog *catalog,
-                        rt_error *err);
+rt_status rt_torch_read(rt_file *file, const rt_label *prefix, const rt_torch_hook *hook,
+                        rt_catalog *catalog, rt_error *err);
 
 #endif

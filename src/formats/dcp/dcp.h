@@ -1,0 +1,29 @@
+/* Folders of torch.distributed.checkpoint:
+ *
+ *   .metadata          a pickle: each name's dtype, size and chunks, and where each item lies
+ *   __RANK_N.distcp    items end to end, each a whole torch.save archive of one chunk or one value
+ *
+ * Ranks that save without talking to each other write a __RANK.metadata each instead. */
+#ifndef RT_FORMATS_DCP_DCP_H
+#define RT_FORMATS_DCP_DCP_H
+
+#include "formats/format.h"
+
+#define RT_DCP_METADATA ".metadata"
+#define RT_DCP_MODULE "torch.distributed.checkpoint.metadata"
+
+extern const rt_format rt_format_dcp;
+/* What HuggingFaceStorageWriter leaves: safetensors files of pieces, which know their offsets. */
+extern const rt_format rt_format_dcp_safetensors;
+
+/* For a safetensors file that was read by itself: marks the catalog as partial if the file holds
+ * such pieces. */
+rt_status rt_dcp_safetensors_read_alone(rt_catalog *catalog, rt_error *err);
+
+/* Reads metadata files, in the order of their ranks. */
+rt_status rt_dcp_read(const rt_listing *metadata, rt_catalog *catalog, rt_error *err);
+
+rt_status rt_dcp_arrange(rt_output *output, rt_error *err);
+rt_status rt_dcp_seal(rt_output *output, rt_error *err);
+
+#endif

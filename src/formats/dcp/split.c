@@ -1,0 +1,137 @@
+/* Chunks must not overlap, but ranks' shards may: wholly as replicas, or in part when ranks share
+ * a head of a fused tensor. So the tensor is cut wherever any rank's run starts or ends, and each
+ * cell of that grid goes to one of the ranks that hold it. */
+#include "formats/dcp/items.h"
+
+#include "base/numbers.h"
+
+typedef RT_LIST(int64_t) cut_list;
+
+typedef struct grid {
+    const rt_entry *entry;
+    const uint64_t *loads;
+    rt_shard **shards; /* By rank. */
+    cut_list cuts[RT_MAX_DIMS];
+    int64_t cell_counts[RT_MAX_DIMS];
+    int *owners; /* Of the cells in row-major order. */
+    rt_arena scratch;
+} grid;
+
+static int by_value(const void *a, const void *b)
+{
+    return RT_ORDER(*(const int64_t *)a, *(const int64_t *)b);
+}
+
+static rt_status find_cuts(grid *cells, int rank_count, int dim, rt_error *err)
+{
+    cut_list *cuts = &cells->cuts[dim];
+    int64_t size = cells->entry->shape[dim];
+    RT_TRY(rt_list_push(cuts, 0, err));
+    RT_TRY(rt_list_push(cuts, size, err));
+    for (int rank = 0; rank < rank_count; rank++) {
+        for (size_t i = 0; cells->shards[rank] && i < cells->shards[rank]->dims[dim].count; i++) {
+            rt_run run = cells->shards[rank]->dims[dim].items[i];
+            RT_TRY(rt_list_push(cuts, RT_MIN(run.start, size), err));
+            RT_TRY(rt_list_push(cuts, RT_MIN(run.start + run.length, size), err));
+        }
+    }
+    qsort(cuts->items, cuts->count, sizeof *cuts->items, by_value);
+    size_t last = 0;
+    for (size_t i = 1; i < cuts->count; i++) {
+        if (cuts->items[i] != cuts->items[last])
+            cuts->items[++last] = cuts->items[i];
+    }
+    cuts->count = last + 1;
+    cells->cell_counts[dim] = (int64_t)last;
+    return RT_OK;
+}
+
+/* Offers `rank` for each of its cells within `cell`, which counts the dimensions before `dim`. */
+static void offer(grid *cells, int rank, int dim, size_t cell)
+{
+    if (dim == cells->entry->ndim) {
+        int *owner = &cells->owners[cell];
+        if (*owner == RT_NO_RANK || cells->loads[rank] < cells->loads[*owner])
+            *owner = rank;
+        return;
+    }
+    const cut_list *cuts = &cells->cuts[dim];
+    const rt_runs *runs = &cells->shards[rank]->dims[dim];
+    size_t count = cuts->count - 1;
+    for (const rt_run *run = runs->items; run < runs->items + runs->count; run++) {
+        const int64_t *start = bsearch(&run->start, cuts->items, count, sizeof *start, by_value);
+        size_t i = start ? (size_t)(start - cuts->items) : count; /* Else it is padding. */
+        for (; i < count && cuts->items[i] < run->start + run->length; i++)
+            offer(cells, rank, dim + 1, cell * count + i);
+    }
+}
+
+static rt_status choose_owners(grid *cells, const rt_layout *layout, rt_error *err)
+{
+    const rt_entry *entry = cells->entry;
+    const rt_layout_rule *rule = rt_layout_find(layout, entry->label.name);
+    rt_arena *scratch = &cells->scratch;
+    cells->shards = rt_arena_alloc(scratch, (size_t)layout->rank_count, sizeof *cells->shards, err);
+    if (!cells->shards)
+        return RT_ERR_NOMEM;
+    for (int rank = 0; rank < layout->rank_count; rank++)
+        RT_TRY(rt_layout_shard(layout, rule, entry, rank, scratch, &cells->shards[rank], err));
+    for (int d = 0; d < entry->ndim; d++)
+        RT_TRY(find_cuts(cells, layout->rank_count, d, err));
+
+    size_t count = (size_t)rt_volume(entry->ndim, cells->cell_counts);
+    cells->owners = rt_arena_alloc(scratch, count, sizeof *cells->owners, err);
+    if (!cells->owners)
+        return RT_ERR_NOMEM;
+    for (size_t i = 0; i < count; i++)
+        cells->owners[i] = RT_NO_RANK;
+    for (int rank = 0; rank < layout->rank_count; rank++) {
+        if (cells->shards[rank])
+            offer(cells, rank, 0, 0);
+    }
+    return RT_OK;
+}
+
+static rt_status cell_box(const grid *cells, const int64_t *index, rt_arena *arena, rt_shard **out,
+                          rt_error *err)
+{
+    RT_TRY(rt_shard_new(arena, cells->entry->ndim, cells->entry->shape, out, err));
+    for (int d = 0; d < cells->entry->ndim; d++) {
+        const int64_t *cut = &cells->cuts[d].items[index[d]];
+        RT_TRY(rt_shard_set_runs(arena, *out, d, &(rt_run){cut[0], cut[1] - cut[0]}, 1, err));
+    }
+    return RT_OK;
+}
+
+static rt_status make_chunks(const grid *cells, uint64_t *loads, rt_arena *arena, rt_dcp_item *item,
+                             rt_error *err)
+{
+    const rt_entry *entry = cells->entry;
+    item->chunk_count = (size_t)rt_volume(entry->ndim, cells->cell_counts);
+    item->chunks = rt_arena_alloc(arena, item->chunk_count, sizeof *item->chunks, err);
+    if (!item->chunks)
+        return RT_ERR_NOMEM;
+    int64_t index[RT_MAX_DIMS] = {0};
+    for (size_t i = 0; i < item->chunk_count; i++) {
+        rt_shard *box;
+        RT_TRY(cell_box(cells, index, arena, &box, err));
+        int rank = RT_MAX(cells->owners[i], 0); /* What no rank holds is still kept. */
+        item->chunks[i] = (rt_dcp_chunk){box, rank};
+        loads[rank] += rt_dtype_bytes(entry->dtype, (uint64_t)rt_volume(box->ndim, box->shape));
+        rt_index_next(entry->ndim, index, cells->cell_counts, NULL);
+    }
+    return RT_OK;
+}
+
+rt_status rt_dcp_item_split(const rt_layout *layout, uint64_t *loads, rt_arena *arena,
+                            rt_dcp_item *item, rt_error *err)
+{
+    grid cells = {item->entries[0], loads};
+    rt_status status = choose_owners(&cells, layout, err);
+    if (status == RT_OK)
+        status = make_chunks(&cells, loads, arena, item, err);
+    for (int d = 0; d < RT_MAX_DIMS; d++)
+        free(cells.cuts[d].items);
+    rt_arena_free(&cells.scratch);
+    return status;
+}

@@ -1,0 +1,181 @@
+/* Each rank's optimizer file. Under optimizer_state_dict it has, by stage:
+ *
+ *             weights                            moments of buffer K
+ *   1 and 2   single_partition_of_fp32_groups    base_optimizer_state.state[K]
+ *   3         fp32_flat_groups                   optimizer_state_dict.state[K]
+ *
+ * Which of these it has tells the stage, since the optimizer for bf16 records none. */
+#include "formats/deepspeed/zero.h"
+
+#include "base/names.h"
+#include "base/numbers.h"
+#include "layout/layout.h"
+
+#include <string.h>
+
+typedef struct optimizer {
+    rt_zero_file file;
+    int rank;
+    const rt_node *state;
+    const rt_node *weights;
+} optimizer;
+
+/* A buffer's dict of moments. An elastic checkpoint has a plain list of them. */
+static const rt_node *moments_of(const rt_zero *zero, const optimizer *in, size_t buffer)
+{
+    const rt_node *base =
+        rt_node_get(in->state, zero->is_stage3 ? "optimizer_state_dict" : "base_optimizer_state");
+    const rt_node *states = rt_node_get(base, "state");
+    int64_t key;
+    if (!states)
+        return rt_node_item(base, buffer);
+    if (rt_node_integer(rt_node_key(states, buffer), &key) && key == (int64_t)buffer)
+        return rt_node_value(states, buffer);
+    return rt_node_get_number(states, (int64_t)buffer);
+}
+
+static bool has_series(const rt_zero *zero, const char *key)
+{
+    for (size_t i = 1; i < zero->series_count; i++) {
+        if (strcmp(zero->keys[i], key) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Every tensor of the optimizer's state, but for its count of steps, is taken for a moment. */
+static rt_status find_series(rt_zero *zero, const optimizer *in, rt_error *err)
+{
+    for (size_t buffer = 0; buffer < zero->buffer_count; buffer++) {
+        const rt_node *moments = moments_of(zero, in, buffer);
+        for (size_t i = 0; i < rt_node_pair_count(moments); i++) {
+            const char *key = rt_node_text(rt_node_key(moments, i));
+            if (!key || strcmp(key, "step") == 0 || has_series(zero, key) ||
+                !rt_torch_is_tensor(rt_node_value(moments, i)))
+                continue;
+            if (zero->series_count == RT_ZERO_MAX_SERIES)
+                return rt_fail(err, RT_ERR_LIMIT, "%s: the optimizer has more than %d moments",
+                               in->file.path, RT_ZERO_MAX_SERIES - 1);
+            key = zero->keys[zero->series_count++] =
+                rt_arena_text(&zero->scratch, key, strlen(key), err);
+            if (!key)
+                return RT_ERR_NOMEM;
+        }
+    }
+    return RT_OK;
+}
+
+/* Stages 1 and 2 record a count for each group. Only experts' groups have a smaller one. */
+static rt_status read_rank_count(const optimizer *in, int *out, rt_error *err)
+{
+    const rt_node *node = rt_node_get(in->state, "partition_count");
+    int64_t count, other;
+    if (!rt_node_integer(rt_node_length(node) ? rt_node_item(node, 0) : node, &count) ||
+        count < 1 || count > RT_MAX_RANKS)
+        return rt_zero_malformed(&in->file, "partition_count", err);
+    bool has_experts = rt_node_get(in->state, "ds_zero_partition_groups") != NULL;
+    for (size_t i = 1; i < rt_node_length(node); i++)
+        has_experts |= !rt_node_integer(rt_node_item(node, i), &other) || other != count;
+    if (has_experts)
+        return rt_zero_refuse(in->file.path, "expert parallelism (MoE)", err);
+    *out = (int)count;
+    return RT_OK;
+}
+
+/* The first rank sets the form that the others must have. */
+static rt_status read_form(rt_zero *zero, optimizer *in, rt_error *err)
+{
+    in->state = rt_node_get(in->file.root, "optimizer_state_dict");
+    const rt_node *stage3 = rt_node_get(in->state, "fp32_flat_groups");
+    in->weights = stage3 ? stage3 : rt_node_get(in->state, "single_partition_of_fp32_groups");
+    size_t buffer_count = rt_node_length(in->weights);
+    if (!buffer_count)
+        return rt_zero_malformed(&in->file, "list of fp32 weights", err);
+    int rank_count = 0;
+    RT_TRY(read_rank_count(in, &rank_count, err));
+    if (in->rank) {
+        if (rank_count == zero->rank_count && buffer_count == zero->buffer_count &&
+            zero->is_stage3 == (stage3 != NULL))
+            return RT_OK;
+        return rt_fail(err, RT_ERR_FORMAT,
+                       "%s: is from another save than rank 0: it has %zu buffers on %d ranks, not "
+                       "%zu on %d",
+                       in->file.path, buffer_count, rank_count, zero->buffer_count,
+                       zero->rank_count);
+    }
+    zero->rank_count = rank_count;
+    zero->buffer_count = buffer_count;
+    zero->is_stage3 = stage3 != NULL;
+    zero->series_count = 1;
+    zero->ranks = rt_arena_alloc(&zero->scratch, (size_t)rank_count, sizeof *zero->ranks, err);
+    if (!zero->ranks)
+        return RT_ERR_NOMEM;
+    return zero->catalog->origin.opts.flags & RT_OPEN_OPTIMIZER ? find_series(zero, in, err)
+                                                                : RT_OK;
+}
+
+static rt_status read_flats(rt_zero *zero, const optimizer *in, rt_error *err)
+{
+    size_t count = zero->buffer_count;
+    rt_zero_flat *flats = zero->ranks[in->rank] =
+        rt_arena_alloc(&zero->scratch, zero->series_count * count, sizeof *flats, err);
+    if (!flats)
+        return RT_ERR_NOMEM;
+    for (size_t buffer = 0; buffer < count; buffer++) {
+        RT_TRY(rt_zero_flat_read(&in->file, rt_node_item(in->weights, buffer), "fp32 weights",
+                                 in->rank, &flats[buffer], err));
+        for (size_t series = 1; series < zero->series_count; series++) {
+            const char *key = zero->keys[series];
+            const rt_node *moment = rt_node_get(moments_of(zero, in, buffer), key);
+            rt_zero_flat *flat = &flats[series * count + buffer];
+            flat->count = flats[buffer].count;
+            if (moment)
+                RT_TRY(rt_zero_flat_read(&in->file, moment, key, in->rank, flat, err));
+        }
+    }
+    return RT_OK;
+}
+
+static rt_status read_rank(rt_zero *zero, const char *name, int rank, rt_error *err)
+{
+    optimizer in = {.rank = rank};
+    RT_TRY(rt_zero_open(zero, name, &in.file, err));
+    rt_status status = read_form(zero, &in, err);
+    if (status == RT_OK)
+        status = read_flats(zero, &in, err);
+    rt_torch_close(in.file.archive);
+    return status;
+}
+
+static rt_status missing_rank(rt_zero *zero, const char *prefix, int rank, rt_error *err)
+{
+    const char *name = rt_zero_file_name(zero, prefix, rank, "optim", err);
+    if (!name)
+        return RT_ERR_NOMEM;
+    return rt_fail(err, RT_ERR_FORMAT, "%s: rank %d is missing: there is no %s", zero->folder->path,
+                   rank, name);
+}
+
+/* The listing's natural order is that of the ranks. */
+rt_status rt_zero_read_optimizers(rt_zero *zero, rt_error *err)
+{
+    const rt_listing *folder = zero->folder;
+    const char *prefix = "";
+    int next = 0;
+    for (const rt_listed *item = folder->items; item < folder->items + folder->count; item++) {
+        const char *own_prefix = rt_starts_with(item->name, "bf16_") ? "bf16_" : "";
+        int numbers[2];
+        if (!rt_name_numbers("zero_pp_rank_#_mp_rank_#_optim_states.pt",
+                             item->name + strlen(own_prefix), numbers))
+            continue;
+        if (numbers[0] < next || (next && numbers[0] >= zero->rank_count))
+            return rt_fail(err, RT_ERR_FORMAT,
+                           "%s: is no part of this run of %d ranks; is it left from another save?",
+                           item->path, zero->rank_count);
+        prefix = own_prefix;
+        if (numbers[0] > next)
+            return missing_rank(zero, prefix, next, err);
+        RT_TRY(read_rank(zero, item->name, next++, err));
+    }
+    return next < zero->rank_count ? missing_rank(zero, prefix, next, err) : RT_OK;
+}

@@ -1,0 +1,199 @@
+/* The format's row: finds the family of files that holds the model, and merges its ranks. */
+#include "formats/dtensor/dtensor.h"
+
+#include "base/names.h"
+#include "base/numbers.h"
+#include "formats/dtensor/family.h"
+#include "formats/dtensor/rank.h"
+#include "formats/loose.h"
+#include "formats/merge.h"
+
+#include <string.h>
+
+#define USUAL_NAME "model_world_size_*_rank_*.pt"
+
+/* Reads one file, only to see what it holds. Reading it in earnest will say what is wrong. */
+static rt_status probe(const char *path, bool *has_distributed)
+{
+    rt_dtensor_file in = {0};
+    rt_status status = rt_catalog_new(path, NULL, &in.catalog, NULL);
+    if (status == RT_OK)
+        status = rt_file_open(in.catalog->origin.files, path, &in.file, NULL);
+    if (status == RT_OK)
+        status = rt_dtensor_file_read(&in, NULL, NULL);
+    rt_catalog_free(in.catalog);
+    *has_distributed = in.has_distributed;
+    return status;
+}
+
+/* A damaged first file must not hide what the others are. */
+static bool is_distributed(const rt_family *family)
+{
+    bool found = false;
+    for (size_t i = 0; !found && i < family->files.count; i++) {
+        if (probe(family->files.items[i].path, &found) == RT_OK)
+            break;
+    }
+    return found;
+}
+
+static const char *name_of(const rt_family *family)
+{
+    return family->files.items[0].name;
+}
+
+static bool has_usual_name(const rt_family *family)
+{
+    return rt_glob_matches(USUAL_NAME, name_of(family));
+}
+
+static bool is_optimizer(const rt_family *family)
+{
+    return strcasestr(name_of(family), "optim") && !strcasestr(name_of(family), "model");
+}
+
+static bool claims_folder(const rt_listing *folder)
+{
+    if (rt_listing_find(folder, USUAL_NAME))
+        return true;
+    rt_arena arena = {0};
+    rt_families families;
+    bool found = false;
+    if (rt_families_find(&arena, folder, &families, NULL) == RT_OK) {
+        for (size_t i = 0; !found && i < families.count; i++)
+            found = is_distributed(&families.items[i]);
+    }
+    rt_arena_free(&arena);
+    return found;
+}
+
+/* How surely a family is the model; 0 if it cannot be. */
+static int rate(const rt_family *family)
+{
+    if (has_usual_name(family))
+        return 4;
+    if (!is_distributed(family))
+        return 0;
+    return strcasestr(name_of(family), "model") ? 3 : is_optimizer(family) ? 1 : 2;
+}
+
+static rt_status choose_model(const rt_listing *folder, const rt_families *families,
+                              const rt_family **out, rt_error *err)
+{
+    const rt_family *rival = NULL;
+    int best = 0;
+    *out = NULL;
+    for (const rt_family *family = families->items; family < families->items + families->count;
+         family++) {
+        int rating = rate(family);
+        if (rating && rating >= best) {
+            rival = rating == best ? *out : NULL;
+            *out = family;
+            best = rating;
+        }
+    }
+    if (!*out)
+        return rt_fail(err, RT_ERR_FORMAT, "%s: holds no rank's file", folder->path);
+    if (rival)
+        return rt_fail(err, RT_ERR_FORMAT,
+                       "%s: holds the ranks of more than one save (%s, %s); move all but one away",
+                       folder->path, name_of(rival), name_of(*out));
+    return RT_OK;
+}
+
+typedef struct joiner {
+    rt_merge merge;
+    const rt_label *prefix;
+    int64_t rank_count; /* The most that any tensor speaks of. */
+} joiner;
+
+static rt_status keep_mesh(joiner *join, const rt_dtensor_file *in, rt_error *err)
+{
+    rt_catalog *catalog = join->merge.catalog;
+    bool is_largest = in->rank_count > join->rank_count;
+    join->rank_count = RT_MAX(join->rank_count, in->rank_count);
+    if (!is_largest || !in->mesh)
+        return RT_OK;
+    catalog->origin.mesh = rt_arena_text(&catalog->arena, in->mesh, strlen(in->mesh), err);
+    return catalog->origin.mesh ? RT_OK : RT_ERR_NOMEM;
+}
+
+static rt_status read_rank(joiner *join, const char *path, int rank, rt_error *err)
+{
+    rt_dtensor_file in = {0};
+    const rt_format *format;
+    RT_TRY(rt_format_identify(join->merge.catalog, path, &in.file, &format, err));
+    RT_TRY(rt_catalog_draft(join->merge.catalog, path, &in.catalog, err));
+    rt_status status = rt_dtensor_file_read(&in, join->prefix, err);
+    if (status == RT_OK)
+        status = rt_merge_draft(&join->merge, in.catalog, rank, err);
+    if (status == RT_OK)
+        status = keep_mesh(join, &in, err);
+    rt_catalog_free(in.catalog);
+    return status;
+}
+
+static rt_status read_family(joiner *join, const rt_family *family, rt_error *err)
+{
+    RT_TRY(rt_family_check(family, 0, err));
+    for (size_t i = 0; i < family->files.count; i++)
+        RT_TRY(read_rank(join, family->files.items[i].path, (int)i, err));
+    return rt_family_check(family, join->rank_count, err);
+}
+
+static rt_status read_optimizer(joiner *join, const rt_families *families, const rt_family *model,
+                                rt_error *err)
+{
+    rt_catalog *catalog = join->merge.catalog;
+    bool is_wanted = catalog->origin.opts.flags & RT_OPEN_OPTIMIZER;
+    const rt_family *found = NULL;
+    for (const rt_family *family = families->items; family < families->items + families->count;
+         family++) {
+        if (family == model || !is_optimizer(family))
+            continue;
+        if (found && is_wanted)
+            return rt_fail(err, RT_ERR_FORMAT, "%s: holds more than one optimizer's ranks (%s, %s)",
+                           model->files.path, name_of(found), name_of(family));
+        found = family;
+    }
+    if (!found)
+        return RT_OK;
+    if (!is_wanted)
+        return rt_notes_add(&catalog->notes, err,
+                            "%s: %s and the other ranks' are read only with --optimizer",
+                            model->files.path, name_of(found));
+    join->prefix = &(rt_label){"optimizer"};
+    rt_status status = read_family(join, found, err);
+    join->prefix = NULL;
+    return status;
+}
+
+static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_error *err)
+{
+    rt_families families;
+    const rt_family *model;
+    RT_TRY(rt_families_find(&catalog->arena, folder, &families, err));
+    RT_TRY(choose_model(folder, &families, &model, err));
+    if (catalog->origin.opts.layout && !is_distributed(model))
+        return rt_loose_read_ranks(&model->files, catalog, err);
+
+    joiner join = {{catalog}};
+    rt_status status = read_family(&join, model, err);
+    if (status == RT_OK)
+        status = read_optimizer(&join, &families, model, err);
+    rt_merge_free(&join.merge);
+    RT_TRY(status);
+    catalog->origin.rank_count = (int)model->files.count;
+    RT_TRY(rt_merge_tie_twins(catalog, err));
+    RT_TRY(rt_note_unused_layout(catalog, err));
+    return rt_note_other_model(folder, "the set of rank files", catalog, err);
+}
+
+static const char *const own_files[] = {"*_world_size_*_rank_*.pt", "fsdp_config.json", NULL};
+
+const rt_format rt_format_dtensor = {
+    .name = "dtensor",
+    .claims_folder = claims_folder,
+    .read_folder = read_folder,
+    .own_files = own_files,
+};
