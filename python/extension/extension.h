@@ -1,0 +1,127 @@
+/* retensor._core: the C library for the Python modules beside it, which check and tidy arguments
+ * before they get here. _core.pyi lists what it offers. A function that returns false or NULL has
+ * set a Python exception. */
+#ifndef RETENSOR_PYTHON_EXTENSION_H
+#define RETENSOR_PYTHON_EXTENSION_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "retensor/retensor.h"
+
+static inline void drop_reference(PyObject **object)
+{
+    Py_XDECREF(*object);
+}
+
+/* A reference, or NULL, that is dropped at the end of its block. */
+#define SCOPED __attribute__((cleanup(drop_reference)))
+
+#define TYPE_HEAD(name, layout)                                                                    \
+    .ob_base = {.ob_base = {.ob_refcnt = 1}}, .tp_name = (name), .tp_basicsize = sizeof(layout)
+
+/* job.c */
+
+/* A call into the library that runs without the GIL, and stops on Ctrl-C. It may not move. */
+typedef struct job {
+    rt_run_opts run;
+    rt_error err;
+    PyObject *progress; /* Borrowed, or NULL. */
+    PyThreadState *thread;
+    double next_check; /* In seconds. */
+} job;
+
+/* Reads how to run from the dict `options`, which must outlive the job. */
+bool job_init(job *work, PyObject *options);
+/* Between these two, Python may not be touched. */
+void job_begin(job *work);
+bool job_end(job *work, rt_status status);
+
+/* Raises `err` unless `status` is RT_OK. */
+bool succeeded(rt_status status, const rt_error *err);
+
+/* options.c: a key that is absent leaves its output alone. Results borrow from `options`. */
+
+bool read_flag(PyObject *options, const char *key, uint32_t bit, uint32_t *flags);
+bool read_count(PyObject *options, const char *key, uint64_t *out);
+bool read_text(PyObject *options, const char *key, const char **out);
+bool read_texts(PyObject *options, const char *key, const char *const **out);
+bool read_dtype(PyObject *options, const char *key, rt_dtype *out);
+bool read_layout(PyObject *options, const char *key, const rt_layout **out);
+bool read_convert_options(PyObject *options, job *work, rt_convert_opts *out);
+
+/* checkpoint.c: handles are capsules. The `as_` functions are for PyArg_ParseTuple's "O&". */
+
+int as_layout(PyObject *capsule, void *layout);
+int as_checkpoint(PyObject *capsule, void *checkpoint);
+PyObject *new_layout(rt_layout *layout); /* Takes it over. */
+PyObject *new_shape(int ndim, const int64_t *shape);
+PyObject *new_text(const char *text); /* None for NULL. Keeps bytes that are not UTF-8. */
+PyObject *new_lines(const char *const *lines, size_t count);
+PyObject *py_open_layout(PyObject *module, PyObject *path);
+PyObject *py_parse_layout(PyObject *module, PyObject *bytes);
+PyObject *py_rank_count(PyObject *module, PyObject *capsule);
+PyObject *py_open(PyObject *module, PyObject *args);
+PyObject *py_describe(PyObject *module, PyObject *capsule);
+PyObject *py_list_tensors(PyObject *module, PyObject *capsule);
+
+/* jobs.c */
+
+PyObject *new_report(rt_report *report); /* A dict of its fields. Frees `report`. */
+PyObject *py_convert(PyObject *module, PyObject *args);
+PyObject *py_diff(PyObject *module, PyObject *args);
+PyObject *py_verify(PyObject *module, PyObject *args);
+
+/* tensor.c and tensor_import.c */
+
+typedef struct tensor_object {
+    PyObject ob_base;
+    rt_tensor *tensor;
+} tensor_object;
+
+/* DLManagedTensor, from before DLPack 1.0. */
+typedef struct unversioned {
+    rt_dl_tensor description;
+    void *context;
+    void (*deleter)(struct unversioned *self);
+} unversioned;
+
+extern PyTypeObject tensor_type;
+
+PyObject *new_tensor(rt_tensor *tensor); /* Takes over the reference. */
+/* A new reference to a tensor on the memory of a DLPack or buffer object, which it keeps alive. */
+rt_tensor *import_tensor(PyObject *object);
+/* The same bits as another dtype of that width. */
+rt_tensor *reinterpret_tensor(rt_tensor *tensor, rt_dtype dtype);
+const char *buffer_format(rt_dtype dtype); /* NULL if there is none. */
+
+/* batch.c */
+
+/* Many tensors, read at once. It keeps the objects, but does not pin PyTorch's memory. */
+typedef struct batch {
+    PyObject ob_base;
+    PyObject *objects; /* A tuple. */
+    rt_tensor **tensors;
+    rt_dl_dtype *dtypes; /* As they were described. */
+    size_t count;
+} batch;
+
+extern PyTypeObject batch_type;
+
+/* plan.c */
+
+extern PyTypeObject plan_type;
+
+/* load.c */
+
+PyObject *py_load(PyObject *module, PyObject *args);
+PyObject *py_load_into(PyObject *module, PyObject *args);
+PyObject *py_save(PyObject *module, PyObject *args);
+
+/* tree_flatten.c and tree_structure.c */
+
+extern PyTypeObject structure_type;
+
+PyObject *py_flatten(PyObject *module, PyObject *args);
+
+#endif

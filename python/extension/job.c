@@ -1,0 +1,70 @@
+#include "extension.h"
+
+#include <time.h>
+
+/* Taking the GIL back can wait for another thread's whole time slice, so do it seldom. */
+static const double CHECK_INTERVAL = 0.05;
+
+static double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static bool tell_progress(PyObject *progress, unsigned long long done, unsigned long long total)
+{
+    SCOPED PyObject *result = PyObject_CallFunction(progress, "KK", done, total);
+    return result != NULL;
+}
+
+/* An exception from a signal handler or from the caller's function stays set for job_end(). */
+static bool on_progress(void *context, uint64_t done, uint64_t total)
+{
+    job *work = context;
+    if (now() < work->next_check && !(work->progress && done == total))
+        return true;
+    PyEval_RestoreThread(work->thread);
+    bool go_on = !PyErr_Occurred() && PyErr_CheckSignals() == 0 &&
+                 (!work->progress || tell_progress(work->progress, done, total));
+    work->thread = PyEval_SaveThread();
+    work->next_check = go_on ? now() + CHECK_INTERVAL : 0;
+    return go_on;
+}
+
+bool job_init(job *work, PyObject *options)
+{
+    rt_run_opts *run = &work->run;
+    *run = (rt_run_opts){sizeof *run, .progress = on_progress, .progress_context = work};
+    work->progress = PyDict_GetItemString(options, "progress");
+    return read_flag(options, "allow_overflow", RT_RUN_ALLOW_OVERFLOW, &run->flags) &&
+           read_flag(options, "first_replica", RT_RUN_FIRST_REPLICA, &run->flags) &&
+           read_count(options, "threads", &run->threads) &&
+           read_count(options, "memory", &run->memory);
+}
+
+void job_begin(job *work)
+{
+    work->next_check = work->progress ? 0 : now() + CHECK_INTERVAL;
+    work->thread = PyEval_SaveThread();
+}
+
+bool job_end(job *work, rt_status status)
+{
+    PyEval_RestoreThread(work->thread);
+    return !PyErr_Occurred() && succeeded(status, &work->err);
+}
+
+bool succeeded(rt_status status, const rt_error *err)
+{
+    if (status == RT_OK)
+        return true;
+    SCOPED PyObject *errors = PyImport_ImportModule("retensor._errors");
+    SCOPED PyObject *exception =
+        errors ? PyObject_CallMethod(errors, "from_status", "iiy", (int)status, err->os_error,
+                                     err->message)
+               : NULL;
+    if (exception)
+        PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+    return false;
+}

@@ -1,0 +1,36 @@
+#include "extension.h"
+
+static PyMethodDef functions[] = {
+    {"open_layout", py_open_layout, METH_O},
+    {"parse_layout", py_parse_layout, METH_O},
+    {"rank_count", py_rank_count, METH_O},
+    {"open", py_open, METH_VARARGS},
+    {"describe", py_describe, METH_O},
+    {"list_tensors", py_list_tensors, METH_O},
+    {"convert", py_convert, METH_VARARGS},
+    {"diff", py_diff, METH_VARARGS},
+    {"verify", py_verify, METH_VARARGS},
+    {"load", py_load, METH_VARARGS},
+    {"load_into", py_load_into, METH_VARARGS},
+    {"save", py_save, METH_VARARGS},
+    {"flatten", py_flatten, METH_VARARGS},
+    {NULL},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "retensor._core", .m_size = -1,
+                                 .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__core(void);
+
+PyMODINIT_FUNC PyInit__core(void)
+{
+    PyTypeObject *types[] = {&tensor_type, &batch_type, &plan_type, &structure_type};
+    SCOPED PyObject *module = PyModule_Create(&definition);
+    if (!module || PyModule_AddStringConstant(module, "version", rt_version()) < 0)
+        return NULL;
+    for (size_t i = 0; i < sizeof types / sizeof types[0]; i++) {
+        if (PyModule_AddType(module, types[i]) < 0)
+            return NULL;
+    }
+    return Py_NewRef(module);
+}

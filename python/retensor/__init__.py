@@ -1,0 +1,43 @@
+"""Moves model parameters between checkpoint formats, dtypes and parallel layouts.
+
+`retensor.tree` has nested containers, and `retensor.torch` the functions for PyTorch's modules.
+Only the latter imports PyTorch.
+"""
+
+import importlib
+from types import ModuleType
+
+from . import tree
+from ._checkpoint import Checkpoint, TensorInfo, open
+from ._core import Tensor
+from ._core import version as __version__
+from ._errors import CorruptError, FormatError, MismatchError
+from ._jobs import convert, diff, load, save, verify
+from ._layout import Layout
+from ._report import Finding, Report
+
+__all__ = [
+    "Checkpoint",
+    "CorruptError",
+    "Finding",
+    "FormatError",
+    "Layout",
+    "MismatchError",
+    "Report",
+    "Tensor",
+    "TensorInfo",
+    "__version__",
+    "convert",
+    "diff",
+    "load",
+    "open",
+    "save",
+    "tree",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name != "torch":
+        raise AttributeError(f"module 'retensor' has no attribute {name!r}")
+    return importlib.import_module("retensor.torch")

@@ -1,0 +1,88 @@
+"""The extension. Its private functions trust `_options.prepare` for their options."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NewType, final
+
+LayoutHandle = NewType("LayoutHandle", object)
+CheckpointHandle = NewType("CheckpointHandle", object)
+Options = dict[str, Any]
+ReportFields = dict[str, Any]
+
+version: str
+
+@final
+class Tensor:
+    def __new__(cls, data: object) -> Tensor: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> str: ...
+    def view(self, dtype: str, /) -> Tensor: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+@final
+class Batch:
+    def __new__(cls, tensors: Iterable[object], /) -> Batch:
+        """Raises BufferError if the engine cannot reach one of the tensors."""
+    def survey(self) -> tuple[int, bool]:
+        """The number of elements, and whether all have one dtype."""
+    def set_names(self, names: list[str], /) -> None: ...
+    def is_current(self) -> bool:
+        """Whether every tensor is known to be still where and as it was."""
+    def ask_for_huge_pages(self) -> None:
+        """For dense tensors on untouched memory."""
+
+@final
+class Plan:
+    def __new__(
+        cls,
+        kind: Literal["copy", "gather", "scatter"],
+        sources: Batch,
+        targets: Batch,
+        options: Options,
+        /,
+    ) -> Plan: ...
+    def run(self) -> None: ...
+
+@final
+class Structure:
+    @property
+    def num_leaves(self) -> int: ...
+    def unflatten(self, leaves: Iterable[Any], /) -> Any: ...
+
+def flatten(
+    tree: Any, classify: Callable[[type], object], is_leaf: Callable[[Any], object] | None, /
+) -> tuple[list[Any], Structure]: ...
+def open_layout(path: bytes, /) -> LayoutHandle: ...
+def parse_layout(text: bytes, /) -> LayoutHandle: ...
+def rank_count(layout: LayoutHandle, /) -> int: ...
+def open(path: bytes, options: Options, /) -> CheckpointHandle: ...
+def describe(source: CheckpointHandle, /) -> tuple[str, int, int, str | None, tuple[str, ...]]: ...
+def list_tensors(
+    source: CheckpointHandle, /
+) -> tuple[tuple[str, str, tuple[int, ...], int], ...]: ...
+def convert(source: CheckpointHandle, path: bytes, options: Options, /) -> ReportFields: ...
+def diff(
+    a: CheckpointHandle, b: CheckpointHandle, atol: float, rtol: float, options: Options, /
+) -> ReportFields: ...
+def verify(source: CheckpointHandle, options: Options, /) -> ReportFields: ...
+def load(
+    source: CheckpointHandle, to_meta: bool, options: Options, /
+) -> tuple[dict[str, Tensor], ReportFields]: ...
+def load_into(
+    source: CheckpointHandle,
+    targets: Batch,
+    places: list[tuple[bytes, bytes | None]],
+    options: Options,
+    /,
+) -> ReportFields: ...
+def save(tree: object, path: bytes, options: Options, /) -> ReportFields: ...

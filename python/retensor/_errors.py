@@ -1,0 +1,44 @@
+"""The exceptions for the library's statuses."""
+
+import errno
+import re
+
+
+class FormatError(ValueError):
+    """An input is malformed, incomplete or inconsistent, or exceeds a documented limit."""
+
+
+class CorruptError(FormatError):
+    """A checksum failed, or replicas differ."""
+
+
+class MismatchError(RuntimeError, ValueError):
+    """Tensors do not fit together. It is a RuntimeError too, since PyTorch raises that."""
+
+
+_IO, _EXISTS = 3, 8
+_BY_STATUS: dict[int, type[Exception]] = {
+    1: ValueError,
+    2: MemoryError,
+    _IO: OSError,
+    4: FormatError,
+    5: NotImplementedError,
+    6: CorruptError,
+    7: OverflowError,
+    10: FormatError,
+}
+_COMMAND_OPTION = re.compile(
+    r"(?<![\w/-])--(allow-overflow|force|keep-dtype|max-expansion|optimizer|src-layout|to)\b"
+)
+
+
+def from_status(status: int, os_error: int, message: bytes) -> Exception:
+    """Called by the extension. Options that the message names get their spelling in Python."""
+    text = _COMMAND_OPTION.sub(
+        lambda option: f"`{option[1].replace('-', '_')}=`", message.decode(errors="replace")
+    )
+    if status == _EXISTS:
+        return FileExistsError(errno.EEXIST, text)
+    if status == _IO and os_error:
+        return OSError(os_error, text)
+    return _BY_STATUS.get(status, RuntimeError)(text)

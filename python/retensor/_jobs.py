@@ -1,0 +1,89 @@
+"""Jobs on whole checkpoints. Each releases the GIL, and stops on Ctrl-C."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from . import _arrays, _core
+from ._checkpoint import Source, handle_of
+from ._containers import children_of
+from ._layout import LayoutLike, Path
+from ._options import ConvertOptions, LoadOptions, ReadOptions, SaveOptions, prepare, text
+from ._report import Report, log_notes, make_report
+from .tree import flatten
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def convert(src: Source, dst: Path, **options: Unpack[ConvertOptions]) -> Report:
+    """Writes `src` to `dst`, whole or not at all. The options are those of `retensor convert`."""
+    prepared = prepare(options, ConvertOptions)
+    return make_report(_core.convert(handle_of(src, prepared), os.fsencode(dst), prepared))
+
+
+def diff(
+    a: Source, b: Source, atol: float = 0, rtol: float = 0, **options: Unpack[ReadOptions]
+) -> Report:
+    """Compares two checkpoints by name; bit for bit, unless there is a tolerance."""
+    prepared = prepare(options, ReadOptions)
+    handles = handle_of(a, prepared), handle_of(b, prepared)
+    return make_report(_core.diff(*handles, atol, rtol, prepared))
+
+
+def verify(src: Source, **options: Unpack[ReadOptions]) -> Report:
+    """Reads every tensor, checks every checksum and compares all replicas."""
+    prepared = prepare(options, ReadOptions)
+    return make_report(_core.verify(handle_of(src, prepared), prepared))
+
+
+def check_rank(layout: LayoutLike | None, rank: int | None) -> None:
+    if (layout is None) != (rank is None):
+        raise TypeError("layout and rank go together: give both or neither")
+
+
+def load(
+    src: Source,
+    layout: LayoutLike | None = None,
+    rank: int | None = None,
+    dtype: Any = None,
+    framework: str | None = None,
+    **options: Unpack[LoadOptions],
+) -> dict[str, Any]:
+    """The tensors of `src` by name. With `layout` and `rank`, reads only that rank's slices.
+
+    `dtype` casts floating-point tensors. `framework` is "torch", "numpy", or "dlpack" for
+    `Tensor`. The default is PyTorch if it has been imported, or else NumPy if it is installed.
+    """
+    check_rank(layout, rank)
+    export = _arrays.exporter_for(framework)
+    prepared = prepare(options, LoadOptions, layout=layout, rank=rank, dtype=dtype)
+    tensors, report = _core.load(handle_of(src, prepared), False, prepared)
+    log_notes(report["notes"])
+    return {name: export(tensor) for name, tensor in tensors.items()}
+
+
+def _plain_tree(node: Any, path: tuple[str, ...]) -> object:
+    """`node` as dicts, lists and tuples of `Tensor`. The extension reports other leaves."""
+    children = None if node is None else children_of(node)
+    if children is None:
+        is_tensor = _arrays.is_array(node) and not isinstance(node, bytes)
+        return _arrays.to_tensor(node, ".".join(path)) if is_tensor else node
+    plain = {
+        key if isinstance(key, int) else text("a key that is no int", key): _plain_tree(
+            child, (*path, str(key))
+        )
+        for key, child in children.by_key.items()
+    }
+    if isinstance(node, list | tuple) and not hasattr(node, "_fields"):
+        return list(plain.values()) if isinstance(node, list) else tuple(plain.values())
+    return plain
+
+
+def save(tree: Any, dst: Path, **options: Unpack[SaveOptions]) -> Report:
+    """Saves the tensors in `tree`, each under its keys joined with dots, as `convert` would."""
+    prepared = prepare(options, SaveOptions)
+    if not flatten(tree)[1].num_leaves or children_of(tree) is None:  # Refuses cycles too.
+        raise ValueError(f"tree must be a container of tensors, not this {type(tree).__name__}")
+    return make_report(_core.save(_plain_tree(tree, ()), os.fsencode(dst), prepared))

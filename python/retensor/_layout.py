@@ -1,0 +1,35 @@
+"""Layouts: a mesh of ranks, and which part of each tensor every rank holds."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from . import _core
+
+Path: TypeAlias = str | os.PathLike[str]
+
+
+class Layout:
+    """A layout, from a layout file, a MindSpore strategy file, or a dict like a layout file's."""
+
+    def __init__(self, source: "LayoutLike") -> None:
+        self._handle: _core.LayoutHandle
+        if isinstance(source, Layout):
+            self._handle = source._handle
+        elif isinstance(source, Mapping):
+            self._handle = _core.parse_layout(json.dumps(dict(source)).encode())
+        elif isinstance(source, str | os.PathLike):
+            self._handle = _core.open_layout(os.fsencode(source))
+        else:
+            raise TypeError(f"a layout is a path, a dict or a Layout, not {type(source).__name__}")
+
+    @property
+    def rank_count(self) -> int:
+        return _core.rank_count(self._handle)
+
+    def __repr__(self) -> str:
+        return f"<Layout of {self.rank_count} ranks>"
+
+
+LayoutLike: TypeAlias = Layout | Path | Mapping[str, Any]
