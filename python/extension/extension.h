@@ -31,6 +31,7 @@ typedef struct job {
     double next_check; /* In seconds. */
 } job;
 
+void job_init_defaults(job *work);
 /* Reads how to run from the dict `options`, which must outlive the job. */
 bool job_init(job *work, PyObject *options);
 /* Between these two, Python may not be touched. */
@@ -117,6 +118,14 @@ extern PyTypeObject plan_type;
 PyObject *py_load(PyObject *module, PyObject *args);
 PyObject *py_load_into(PyObject *module, PyObject *args);
 PyObject *py_save(PyObject *module, PyObject *args);
+
+/* slice.c */
+
+PyObject *py_strategy(PyObject *module, PyObject *args);
+PyObject *py_meta_tensor(PyObject *module, PyObject *args);
+PyObject *py_slice(PyObject *module, PyObject *args);
+PyObject *py_slice_layerwise(PyObject *module, PyObject *args);
+PyObject *py_merge_and_split(PyObject *module, PyObject *args);
 
 /* tree_flatten.c and tree_structure.c */
 

@@ -32,10 +32,16 @@ static bool on_progress(void *context, uint64_t done, uint64_t total)
     return go_on;
 }
 
+void job_init_defaults(job *work)
+{
+    work->run = (rt_run_opts){sizeof work->run, .progress = on_progress, .progress_context = work};
+    work->progress = NULL;
+}
+
 bool job_init(job *work, PyObject *options)
 {
     rt_run_opts *run = &work->run;
-    *run = (rt_run_opts){sizeof *run, .progress = on_progress, .progress_context = work};
+    job_init_defaults(work);
     work->progress = PyDict_GetItemString(options, "progress");
     return read_flag(options, "allow_overflow", RT_RUN_ALLOW_OVERFLOW, &run->flags) &&
            read_flag(options, "first_replica", RT_RUN_FIRST_REPLICA, &run->flags) &&

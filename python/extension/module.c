@@ -13,6 +13,11 @@ static PyMethodDef functions[] = {
     {"load", py_load, METH_VARARGS},
     {"load_into", py_load_into, METH_VARARGS},
     {"save", py_save, METH_VARARGS},
+    {"strategy", py_strategy, METH_VARARGS},
+    {"meta_tensor", py_meta_tensor, METH_VARARGS},
+    {"slice", py_slice, METH_VARARGS},
+    {"slice_layerwise", py_slice_layerwise, METH_VARARGS},
+    {"merge_and_split", py_merge_and_split, METH_VARARGS},
     {"flatten", py_flatten, METH_VARARGS},
     {NULL},
 };

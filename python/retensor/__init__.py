@@ -15,6 +15,13 @@ from ._errors import CorruptError, FormatError, MismatchError
 from ._jobs import convert, diff, load, save, verify
 from ._layout import Layout
 from ._report import Finding, Report
+from ._slicing import (
+    Parameter,
+    load_tensor,
+    load_tensor_for_layerwise,
+    merge_and_split,
+    merge_sliced_parameter,
+)
 
 __all__ = [
     "Checkpoint",
@@ -30,6 +37,7 @@ __all__ = [
     "convert",
     "diff",
     "load",
+ "load_tensor", "load_tensor_for_layerwise", "merge_and_split", "merge_sliced_parameter", "Parameter",
     "open",
     "save",
     "tree",

@@ -86,3 +86,24 @@ def load_into(
     /,
 ) -> ReportFields: ...
 def save(tree: object, path: bytes, options: Options, /) -> ReportFields: ...
+def strategy(
+    name: str,
+    dev_mat: bytes,
+    tensor_map: bytes,
+    tuple_sizes: bytes,
+    param_split_shape: bytes,
+    field: int,
+    opt_weight_shard_size: int,
+    /,
+) -> LayoutHandle: ...
+def meta_tensor(dtype: str, shape: bytes, /) -> Tensor: ...
+def slice(tensor: Tensor, dev_mat: bytes, tensor_map: bytes, rank: int, /) -> Tensor: ...
+def slice_layerwise(loaded: Tensor, current: Tensor, rank: int, world: int, /) -> Tensor: ...
+def merge_and_split(
+    slices: Batch,
+    train: LayoutHandle | None,
+    predict: LayoutHandle | None,
+    rank: int,
+    options: Options,
+    /,
+) -> Tensor | None: ...

@@ -1,5 +1,6 @@
 """Keyword options: which there are, and their form for the extension."""
 
+import array
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -59,6 +60,14 @@ def integer(name: str, value: Any, least: int = 0) -> int:
     if not least <= number < 1 << 63:
         raise ValueError(f"{name} must be at least {least} and fit 63 bits, not {number}")
     return number
+
+
+def integers(name: str, values: Any) -> bytes:
+    """A list or tuple of ints, as the bytes of an int64 array."""
+    if not isinstance(values, list | tuple):
+        raise TypeError(f"{name} must be a list or a tuple, not {type(values).__name__}")
+    numbers = [integer(f"{name}[{i}]", value, -1) for i, value in enumerate(values)]
+    return array.array("q", numbers).tobytes()
 
 
 def _count(name: str, value: Any) -> int:

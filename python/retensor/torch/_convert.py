@@ -1,0 +1,192 @@
+"""Converts a module to another dtype or device. All new memory is filled before any is bound."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.optim import Optimizer
+
+from .. import tree
+from ._engine import Copies, is_ordinary
+from ._replace import Held, Policy, Replacement, census, choose_policy, policy_for, replace_all
+from ._ties import find_owners, view_like
+
+M = TypeVar("M", bound=Module)
+Device = torch.device | str | int
+
+# Optimizers keep these in a dtype of their own, whatever the parameter's.
+_COUNTERS = frozenset({"step", "mu_product", "eta", "mu"})
+
+
+def resolve_device(device: Device) -> torch.device:
+    """`device` with its index, as its tensors report it. Fails if there is no such device."""
+    return torch.empty(0, device=device).device
+
+
+class _Converter:
+    """Makes converted tensors. Their values are there after `fill()`."""
+
+    def __init__(
+        self, dtype: Any, device: Device | None, keeps_values: bool, allow_overflow: bool = False
+    ) -> None:
+        if dtype is not None and not isinstance(dtype, torch.dtype):
+            raise TypeError(f"dtype must be a torch.dtype, not {type(dtype).__name__}")
+        if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
+            raise TypeError(f"dtype must be a floating-point or complex one, not {dtype}")
+        self.dtype = dtype
+        self.device = None if device is None else resolve_device(device)
+        self._keeps_values = keeps_values
+        self._copies = Copies(to_new_memory=True, allow_overflow=allow_overflow)
+
+    def dtype_for(self, tensor: Tensor) -> torch.dtype:
+        own = tensor.dtype
+        if self.dtype is None:
+            return own
+        # A real dtype would drop the imaginary part.
+        applies = own.is_floating_point or (own.is_complex and self.dtype.is_complex)
+        return self.dtype if applies else own
+
+    def convert(self, tensor: Tensor, name: str, casts: bool = True) -> Tensor:
+        dtype = self.dtype_for(tensor) if casts else tensor.dtype
+        device = self.device or tensor.device
+        if not self._keeps_values:
+            return torch.empty_like(tensor, dtype=dtype, device=device)
+        if dtype == tensor.dtype and device == tensor.device:
+            return tensor
+        if tensor.is_meta and device.type != "meta":
+            raise NotImplementedError(f"{name} is on meta, and has no values; use to_empty()")
+        if not is_ordinary(tensor):
+            return tensor.to(device, dtype)
+        new = torch.empty_like(tensor, dtype=dtype, device=device)
+        self._copies.add(tensor, new, name)
+        return new
+
+    def fill(self) -> None:
+        self._copies.run()
+
+
+def _plan_changes(held: list[Held], converter: _Converter, policy: Policy) -> list[Replacement]:
+    changes = []
+    converted: dict[int, Tensor] = {}
+    for item, owner in zip(held, find_owners([item.tensor for item in held]), strict=True):
+        old = item.tensor
+        if owner is old:
+            new = converted[id(old)] = converter.convert(old, item.name)
+        else:
+            new = old if converted[id(owner)] is owner else view_like(converted[id(owner)], old)
+        old_grad = old.grad if item.is_parameter else None
+        grad = None if old_grad is None else converter.convert(old_grad, f"{item.name}.grad")
+        is_unchanged = new is old and grad is old_grad
+        if not is_unchanged or (item.is_parameter and policy == "overwrite"):
+            own_policy = policy_for(old, new, policy) if item.is_parameter else "overwrite"
+            changes.append(Replacement(item, new, grad, own_policy))
+    return changes
+
+
+def _convert_state(
+    optimizer: Optimizer, held: dict[int, Held], converter: _Converter
+) -> dict[int, dict[str, Any]]:
+    """The converted state of each of the module's parameters, by its id."""
+    states = {}
+    for group in optimizer.param_groups:
+        counts_on_device = group.get("capturable") or group.get("fused")
+        for param in group["params"]:
+            if id(param) not in held or param not in optimizer.state:
+                continue
+            state = states[id(param)] = dict(optimizer.state[param])
+            for key, value in state.items():
+                if key not in _COUNTERS or counts_on_device:
+                    name, casts = f"{key} of {held[id(param)].name}", key not in _COUNTERS
+                    leaves, structure = tree.flatten(value)
+                    state[key] = structure.unflatten(
+                        converter.convert(leaf, name, casts) if isinstance(leaf, Tensor) else leaf
+                        for leaf in leaves
+                    )
+    return states
+
+
+def _retarget(
+    optimizer: Optimizer, successors: dict[int, Tensor], states: dict[int, dict[str, Any]]
+) -> None:
+    for group in optimizer.param_groups:
+        for index, old in enumerate(group["params"]):
+            new = group["params"][index] = successors.get(id(old), old)
+            if id(old) in states:
+                del optimizer.state[old]
+                optimizer.state[new] = states[id(old)]
+
+
+def _run_own_apply(module: Module, convert: Callable[[Tensor], Tensor]) -> None:
+    """Lets modules that override `_apply`, as FSDP's do, see to what else they hold.
+
+    Their parameters are converted already, and under the default policy it leaves those alone.
+    """
+    if type(module)._apply is Module._apply or type(module)._apply is torch.nn.RNNBase._apply:
+        for child in module.children():
+            _run_own_apply(child, convert)
+        return
+    done = census(module)
+    done_grads = {id(item.tensor.grad) for item in done.values() if item.is_parameter}
+    flags = torch.__future__
+    overwrite = flags.get_overwrite_module_params_on_conversion()
+    swap = flags.get_swap_module_params_on_conversion()
+    flags.set_overwrite_module_params_on_conversion(False)
+    flags.set_swap_module_params_on_conversion(False)
+    try:
+        module._apply(lambda t: t if id(t) in done or id(t) in done_grads else convert(t))
+    finally:
+        flags.set_overwrite_module_params_on_conversion(overwrite)
+        flags.set_swap_module_params_on_conversion(swap)
+
+
+def _apply(
+    module: Module, converter: _Converter, policy: Policy | None, optimizer: Optimizer | None
+) -> None:
+    if optimizer is not None and not isinstance(optimizer, Optimizer):
+        raise TypeError(f"optimizer must be an Optimizer, not {type(optimizer).__name__}")
+    held = census(module)
+    with torch.no_grad():
+        changes = _plan_changes(list(held.values()), converter, choose_policy(policy))
+        states = _convert_state(optimizer, held, converter) if optimizer else {}
+        converter.fill()
+    successors = replace_all(module, changes)
+    if optimizer:
+        old_ids = (id(change.held.tensor) for change in changes)
+        _retarget(optimizer, dict(zip(old_ids, successors, strict=True)), states)
+
+    def convert_now(tensor: Tensor) -> Tensor:
+        new = converter.convert(tensor, "an attribute")
+        converter.fill()
+        return new
+
+    _run_own_apply(module, convert_now)
+
+
+def convert_module(
+    module: M,
+    dtype: torch.dtype | None = None,
+    device: Device | None = None,
+    policy: Policy | None = None,
+    optimizer: Optimizer | None = None,
+    *,
+    allow_overflow: bool = False,
+) -> M:
+    """Like `module.to(device, dtype)`, but ties are kept and a failure changes nothing.
+
+    `optimizer` and its state follow the conversion. `policy=None` follows PyTorch's flags.
+    """
+    _apply(module, _Converter(dtype, device, True, allow_overflow), policy, optimizer)
+    return module
+
+
+def to_empty(
+    module: M, device: Device, policy: Policy | None = None, optimizer: Optimizer | None = None
+) -> M:
+    """Like `module.to_empty(device=device)`, but ties are kept and a failure changes nothing.
+
+    `optimizer` gets the new parameters. Any state that it has is uninitialised too.
+    """
+    _apply(module, _Converter(None, device, False), policy, optimizer)
+    return module

@@ -1,0 +1,184 @@
+"""Copies between PyTorch's tensors: by the engine where it can reach them, or else by PyTorch."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from .. import _core
+
+PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
+HAS_EXCHANGE_TABLE = hasattr(Tensor, "__dlpack_c_exchange_api__")
+TRANSFER_BYTES = 64 << 20
+MAX_THREADS = 8
+
+PlanKind = Literal["copy", "gather", "scatter"]
+
+
+def tensor_list(tensors: Iterable[Tensor], name: str) -> list[Tensor]:
+    if isinstance(tensors, Tensor):
+        raise TypeError(f"{name} must be an iterable of tensors, not one tensor")
+    items = list(tensors)
+    for kind in set(map(type, items)) - PLAIN_TYPES:
+        if not issubclass(kind, Tensor):
+            raise TypeError(f"{name} must hold tensors, not {kind.__name__}")
+    return items
+
+
+def is_ordinary(tensor: Tensor) -> bool:
+    """Whether `tensor` is nothing but strided values, on whatever device."""
+    plain = type(tensor) in PLAIN_TYPES and tensor.layout is torch.strided
+    return plain and not tensor.is_quantized and not tensor.is_nested
+
+
+def is_watched() -> bool:
+    """Whether PyTorch is tracing or transforming operations, and so must see every one."""
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def reach(tensors: Sequence[Tensor]) -> _core.Batch | None:
+    """The tensors as the engine sees them; None if it cannot use even one."""
+    if is_watched() or not PLAIN_TYPES.issuperset(map(type, tensors)):
+        return None
+    try:
+        if HAS_EXCHANGE_TABLE:
+            return _core.Batch(tensors)
+        if all(t.is_cpu and is_ordinary(t) and not (t.is_neg() or t.is_conj()) for t in tensors):
+            return _core.Batch([_core.Tensor(tensor.detach()) for tensor in tensors])
+    except (BufferError, RuntimeError, ValueError):
+        pass
+    return None
+
+
+def make_plan(
+    kind: PlanKind,
+    sources: _core.Batch | None,
+    targets: _core.Batch | None,
+    allow_overflow: bool = False,
+) -> _core.Plan | None:
+    """None if this is for PyTorch: out of reach, overlapping, or a cast that the engine lacks."""
+    if sources is None or targets is None:
+        return None
+    threads = min(torch.get_num_threads(), MAX_THREADS)
+    options = {"threads": threads, "allow_overflow": allow_overflow}
+    try:
+        return _core.Plan(kind, sources, targets, options)
+    except (ValueError, NotImplementedError):
+        return None
+
+
+def mark_written(tensors: Iterable[Tensor]) -> None:
+    """Lets autograd notice a write that it did not see."""
+    torch.autograd.graph.increment_version(tensors)
+
+
+def check_overflow(source: Tensor, result: Tensor, name: str) -> None:
+    """The engine's check, for a cast that PyTorch has made."""
+    if source.dtype == result.dtype or result.is_meta or not result.is_floating_point():
+        return
+    if not is_ordinary(source) or not is_ordinary(result) or source.element_size() == 1:
+        return
+    wide = result.float() if result.element_size() == 1 else result
+    if (~wide.isfinite() & source.isfinite().to(wide.device)).any():
+        raise OverflowError(
+            f"tensor '{name}': a finite value overflows {result.dtype}; "
+            "`allow_overflow=True` permits that"
+        )
+
+
+class Copies:
+    """Copies of whole tensors, with casts, to make together and outside autograd."""
+
+    def __init__(self, *, to_new_memory: bool, allow_overflow: bool = False) -> None:
+        self._to_new_memory = to_new_memory
+        self._allow_overflow = allow_overflow
+        self._copies: list[tuple[Tensor, Tensor, str]] = []
+
+    def add(self, source: Tensor, target: Tensor, name: str = "(unnamed)") -> None:
+        self._copies.append((source, target, name))
+
+    def run(self) -> None:
+        on_host, uploads, others = [], [], []
+        for copy in self._copies:
+            source, target, _ = copy
+            if not source.is_cpu or target.is_meta:
+                others.append(copy)
+            elif target.is_cpu:
+                on_host.append(copy)
+            else:
+                (uploads if is_ordinary(source) and is_ordinary(target) else others).append(copy)
+        self._copies = []
+        with torch.no_grad():
+            self._copy_on_host(on_host, self._to_new_memory)
+            self.upload(uploads)
+            self._copy_by_torch(others)
+
+    def _copy_by_torch(self, copies: list[tuple[Tensor, Tensor, str]]) -> None:
+        for source, target, name in copies:
+            target.copy_(source)
+            if not self._allow_overflow:
+                check_overflow(source, target, name)
+
+    def _copy_on_host(self, copies: list[tuple[Tensor, Tensor, str]], is_new: bool) -> None:
+        if not copies:
+            return
+        sources, targets, names = zip(*copies, strict=True)
+        read, written = reach(sources), reach(targets)
+        if read and written:
+            read.set_names(list(names))
+            written.set_names(list(names))
+            if is_new:
+                written.ask_for_huge_pages()
+        plan = make_plan("copy", read, written, self._allow_overflow)
+        if plan is None:
+            # A source may be another copy's target, so read all before writing any.
+            safe = copies if is_new else [(source.clone(), *rest) for source, *rest in copies]
+            self._copy_by_torch(safe)  # type: ignore[arg-type]
+            return
+        if not is_new:
+            mark_written(targets)
+        plan.run()
+
+    def upload(self, copies: list[tuple[Tensor, Tensor, str]]) -> None:
+        """Packs and casts on the host, since each transfer has a high fixed cost."""
+        by_kind: dict[Any, list[tuple[Tensor, Tensor, str]]] = {}
+        for copy in copies:
+            by_kind.setdefault((copy[1].device, copy[1].dtype), []).append(copy)
+        for (device, dtype), alike in by_kind.items():
+            for part in in_parts(alike, [target.nbytes for _, target, _ in alike]):
+                sources, targets, names = zip(*part, strict=True)
+                if len(part) == 1 and sources[0].dtype == dtype:
+                    targets[0].copy_(sources[0])
+                    continue
+                packed = torch.empty(sum(map(Tensor.numel, targets)), dtype=dtype, device="cpu")
+                places = cut(packed, targets)
+                self._copy_on_host(list(zip(sources, places, names, strict=True)), True)
+                torch._foreach_copy_(targets, cut(packed.to(device), targets))
+
+
+def in_parts(items: Sequence[Any], sizes: Sequence[int]) -> Iterator[Sequence[Any]]:
+    """Consecutive runs of at most TRANSFER_BYTES; a larger item is alone."""
+    start = total = 0
+    for index, size in enumerate(sizes):
+        if total and total + size > TRANSFER_BYTES:
+            yield items[start:index]
+            start, total = index, 0
+        total += size
+    if items:
+        yield items[start:]
+
+
+def cut(vector: Tensor, models: Sequence[Tensor]) -> list[Tensor]:
+    """Consecutive views of `vector` with the shapes of `models`."""
+    views = torch._C._nn.unflatten_dense_tensors(vector, models)
+    if all(map(Tensor.numel, models)):
+        return list(views)
+    # That function flattens empty tensors.
+    return [view.view(model.shape) for view, model in zip(views, models, strict=True)]

@@ -1,0 +1,78 @@
+"""Maps over the tensors in a model's nested inputs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import tree
+from ._convert import Device, M, convert_module, resolve_device
+from ._engine import Copies, is_ordinary
+
+# Below this, PyTorch's own clone is done before the engine would have read the two tensors.
+_LARGE_BYTES = 1 << 20
+
+
+def _tensors_in(inputs: Any, accepted: str | None) -> tuple[list[Tensor], tree.Structure]:
+    leaves, structure = tree.flatten(inputs)
+    for leaf in leaves:
+        if not isinstance(leaf, Tensor):
+            raise tree._unknown_leaf(leaf, accepted)
+    return leaves, structure
+
+
+def do_input_map(fn: Callable[[Tensor], Any], inputs: Any) -> Any:
+    """`inputs` with `fn(tensor)` for each tensor. Any other leaf but None is a ValueError."""
+    tensors, structure = _tensors_in(inputs, None)
+    return structure.unflatten(map(fn, tensors))
+
+
+def clone_inputs(args: Any) -> Any:
+    """`args` with each tensor a leaf on new memory, with its strides, requires_grad and grad."""
+    tensors, structure = _tensors_in(args, "tensors")
+    copies = Copies(to_new_memory=True)
+
+    def clone(tensor: Tensor) -> Tensor:
+        if not (is_ordinary(tensor) and tensor.nbytes >= _LARGE_BYTES and tensor.is_cpu):
+            return tensor.detach().clone()
+        new = torch.empty_like(tensor)
+        copies.add(tensor, new)
+        return new
+
+    clones = list(map(clone, tensors))
+    grads = [t.grad if t.is_leaf or t.retains_grad else None for t in tensors]
+    grads = [None if grad is None else clone(grad) for grad in grads]
+    copies.run()
+    for source, new, grad in zip(tensors, clones, grads, strict=True):
+        new.requires_grad = source.requires_grad
+        if grad is not None:
+            new.grad = grad
+    return structure.unflatten(clones)
+
+
+def to_device(model: M, inputs: Any, device: Device) -> tuple[M, Any]:
+    """Moves `model` in place, and returns it with moved `inputs`, through which gradients flow.
+
+    If the inputs cannot be moved, the model is not.
+    """
+    target = resolve_device(device)
+    tensors, structure = _tensors_in(inputs, None)
+    copies = Copies(to_new_memory=True)
+
+    def move(tensor: Tensor) -> Tensor:
+        is_upload = tensor.is_cpu and target.type not in ("cpu", "meta")
+        if tensor.requires_grad or not is_upload or not is_ordinary(tensor):
+            return tensor.to(target)
+        new = torch.empty_like(tensor, device=target)
+        copies.add(tensor, new)
+        return new
+
+    moved = structure.unflatten(map(move, tensors))
+    copies.run()
+    return convert_module(model, device=target), moved
+
+
+def convert_cuda(model: M, inputs: Any) -> tuple[M, Any]:
+    """`to_device` for the current CUDA device."""
+    return to_device(model, inputs, "cuda")

@@ -1,0 +1,180 @@
+"""Between lists of tensors and vectors that hold them end to end, each in row-major order."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _core
+from .._errors import MismatchError
+from ._engine import Copies, PlanKind, cut, make_plan, mark_written, reach, tensor_list
+
+
+def _gather(tensors: list[Tensor], sources: _core.Batch, length: int) -> Tensor:
+    vector = tensors[0].new_empty(length)
+    target = reach([vector])
+    plan = make_plan("gather", sources, target)
+    if target is None or plan is None:
+        return _cat(tensors)
+    target.ask_for_huge_pages()
+    plan.run()
+    return vector
+
+
+def _cat(tensors: list[Tensor]) -> Tensor:
+    return torch.cat([tensor.reshape(-1) for tensor in tensors])
+
+
+class _Gather(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, sources: _core.Batch, length: int, *tensors: Tensor) -> Tensor:
+        ctx.shapes = [tensor.shape for tensor in tensors]
+        return _gather(list(tensors), sources, length)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        parts = grad.split([shape.numel() for shape in ctx.shapes])
+        return None, None, *map(Tensor.reshape, parts, ctx.shapes)
+
+
+def _to_vector(tensors: list[Tensor]) -> Tensor:
+    if not tensors:
+        raise ValueError("a vector needs at least one tensor")
+    sources = reach(tensors)
+    if sources is None:
+        for device in {tensor.device for tensor in tensors} - {tensors[0].device}:
+            raise _DeviceError(f"the tensors are on both {tensors[0].device} and {device}")
+        return _cat(tensors)
+    length, has_one_dtype = sources.survey()
+    if not has_one_dtype or tensors[0].dtype not in _WHOLE_DTYPES:
+        return _cat(tensors)
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return _Gather.apply(sources, length, *tensors)
+    return _gather(tensors, sources, length)
+
+
+class _DeviceError(MismatchError, TypeError):
+    """PyTorch raises TypeError in one function and RuntimeError in the other."""
+
+
+# The engine counts 4-bit values where PyTorch counts pairs.
+_WHOLE_DTYPES = {
+    dtype
+    for dtype in vars(torch).values()
+    if isinstance(dtype, torch.dtype) and not str(dtype).endswith("_x2")
+}
+
+
+def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
+    """A new vector of the parameters. It is differentiable, and promotes as `torch.cat` does."""
+    return _to_vector(tensor_list(parameters, "parameters"))
+
+
+def tensor_list_to_vector(tensors: Iterable[Tensor]) -> Tensor:
+    """The same as `parameters_to_vector`."""
+    return _to_vector(tensor_list(tensors, "tensors"))
+
+
+def _checked_vector(vec: Tensor, tensors: list[Tensor], strict: bool) -> Tensor:
+    """`vec` in one dimension, once it is known to fit `tensors`."""
+    if not isinstance(vec, Tensor):
+        raise TypeError(f"vec must be a torch.Tensor, not {type(vec).__name__}")
+    if not vec.dim() or vec.numel() != len(vec):
+        raise MismatchError(f"vec must be a vector, but it has the shape {tuple(vec.shape)}")
+    needed = sum(map(Tensor.numel, tensors))
+    if len(vec) < needed or (strict and len(vec) > needed):
+        advice = "; strict=False allows a longer vector" if len(vec) > needed else ""
+        raise MismatchError(f"vec has {len(vec)} elements, but the tensors have {needed}{advice}")
+    return vec if vec.dim() == 1 else vec.view(-1)
+
+
+def vector_to_parameter_list(
+    vec: Tensor, parameters: Iterable[Tensor], *, strict: bool = True
+) -> list[Tensor]:
+    """Views of `vec`, outside autograd, with the shapes of the parameters, which are untouched."""
+    tensors = tensor_list(parameters, "parameters")
+    return cut(_checked_vector(vec, tensors, strict).detach(), tensors)
+
+
+def vector_to_parameters(
+    vec: Tensor, parameters: Iterable[Tensor], *, copy: bool = False, strict: bool = True
+) -> None:
+    """Rebinds the parameters to the memory of `vec`; or, with `copy`, casts it into their own."""
+    tensors = tensor_list(parameters, "parameters")
+    if copy:
+        CopyPlan.scatter(vec, tensors, strict=strict).run()
+        return
+    views = vector_to_parameter_list(vec, tensors, strict=strict)
+    can_have_grad = vec.is_floating_point() or vec.is_complex()
+    for index, tensor in enumerate(tensors):
+        if not can_have_grad and tensor.requires_grad:
+            raise MismatchError(f"parameter {index} requires a gradient, so cannot be {vec.dtype}")
+        if not torch._has_compatible_shallow_copy_type(tensor, vec):
+            raise MismatchError(f"parameter {index} on {tensor.device} cannot be on {vec.device}")
+    for tensor, view in zip(tensors, views, strict=True):
+        tensor.data = view
+
+
+class CopyPlan:
+    """Copies that are planned once and run at every step, outside autograd. Dtypes may differ.
+
+    A plan follows its tensor objects: if one has moved to other memory, it is planned again.
+    """
+
+    def __init__(self, sources: Iterable[Tensor], targets: Iterable[Tensor]) -> None:
+        """Copies each source to the target at its place."""
+        self._begin("copy", tensor_list(sources, "sources"), tensor_list(targets, "targets"), True)
+
+    @classmethod
+    def gather(cls, tensors: Iterable[Tensor], vec: Tensor, *, strict: bool = True) -> "CopyPlan":
+        """Copies `tensors` into `vec`."""
+        plan = cls.__new__(cls)
+        plan._begin("gather", tensor_list(tensors, "tensors"), [vec], strict)
+        return plan
+
+    @classmethod
+    def scatter(cls, vec: Tensor, tensors: Iterable[Tensor], *, strict: bool = True) -> "CopyPlan":
+        """Copies `vec` into `tensors`."""
+        plan = cls.__new__(cls)
+        plan._begin("scatter", [vec], tensor_list(tensors, "tensors"), strict)
+        return plan
+
+    def _begin(
+        self, kind: PlanKind, sources: list[Tensor], targets: list[Tensor], strict: bool
+    ) -> None:
+        self._kind, self._sources, self._targets, self._strict = kind, sources, targets, strict
+        self._prepare()
+
+    def _check(self) -> None:
+        if self._kind == "gather":
+            _checked_vector(self._targets[0], self._sources, self._strict)
+        elif self._kind == "scatter":
+            _checked_vector(self._sources[0], self._targets, self._strict)
+        elif [t.shape for t in self._sources] != [t.shape for t in self._targets]:
+            raise MismatchError("sources and targets must agree in number and in shapes")
+
+    def _prepare(self) -> None:
+        self._check()
+        self._batches = reach(self._sources), reach(self._targets)
+        self._plan = make_plan(self._kind, *self._batches)
+
+    def run(self) -> None:
+        if not all(batch and batch.is_current() for batch in self._batches):
+            self._prepare()
+        if self._plan is None:
+            self._run_tensor_by_tensor()
+            return
+        mark_written(self._targets)
+        self._plan.run()
+
+    def _run_tensor_by_tensor(self) -> None:
+        sources, targets = self._sources, self._targets
+        if self._kind == "gather":
+            targets = vector_to_parameter_list(targets[0], sources, strict=False)
+        elif self._kind == "scatter":
+            sources = vector_to_parameter_list(sources[0], targets, strict=False)
+        copies = Copies(to_new_memory=False)
+        for source, target in zip(sources, targets, strict=True):
+            copies.add(source, target)
+        copies.run()
