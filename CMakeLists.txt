@@ -4,6 +4,7 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(retensor VERSION ${version} LANGUAGES C)
 
 option(RETENSOR_TESTS "Build the C tests and benchmarks" OFF)
+option(RETENSOR_PYTHON "Build the Python package" OFF)
 option(RETENSOR_WERROR "Treat warnings as errors" OFF)
 set(RETENSOR_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 if(NOT CMAKE_BUILD_TYPE)
@@ -48,6 +49,10 @@ add_executable(command ${cli_sources})
 target_link_libraries(command PRIVATE core)
 set_target_properties(command PROPERTIES OUTPUT_NAME retensor)
 include(cmake/install.cmake)
+
+if(RETENSOR_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(RETENSOR_TESTS)
   enable_testing()
