@@ -66,10 +66,10 @@ bool succeeded(rt_status status, const rt_error *err)
     if (status == RT_OK)
         return true;
     SCOPED PyObject *errors = PyImport_ImportModule("retensor._errors");
-    SCOPED PyObject *exception =
-        errors ? PyObject_CallMethod(errors, "from_status", "iiy", (int)status, err->os_error,
-                                     err->message)
-               : NULL;
+    SCOPED PyObject *exception = errors
+                                     ? PyObject_CallMethod(errors, "from_status", "iiy",
+                                                           (int)status, err->os_error, err->message)
+                                     : NULL;
     if (exception)
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
     return false;

@@ -62,6 +62,10 @@ bool read_layout(PyObject *options, const char *key, const rt_layout **out)
 bool read_convert_options(PyObject *options, job *work, rt_convert_opts *out)
 {
     *out = (rt_convert_opts){sizeof *out, .run = &work->run};
+    uint64_t tp = 0;
+    if (!read_count(options, "tp", &tp))
+        return false;
+    out->tp = tp > UINT32_MAX ? UINT32_MAX : (uint32_t)tp;
     return job_init(work, options) && read_flag(options, "force", RT_CONVERT_FORCE, &out->flags) &&
            read_flag(options, "dry_run", RT_CONVERT_DRY_RUN, &out->flags) &&
            read_flag(options, "no_sync", RT_CONVERT_NO_SYNC, &out->flags) &&

@@ -192,8 +192,9 @@ static int get_buffer(PyObject *self, Py_buffer *view, int flags)
 
 PyTypeObject tensor_type = {
     TYPE_HEAD("retensor.Tensor", tensor_object),
-    .tp_doc = "Tensor(data)\n--\n\nA tensor on the memory of any DLPack or buffer object. It offers "
-              "both protocols itself.",
+    .tp_doc =
+        "Tensor(data)\n--\n\nA tensor on the memory of any DLPack or buffer object. It offers "
+        "both protocols itself.",
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = tensor_new,
     .tp_dealloc = tensor_free,

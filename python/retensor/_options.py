@@ -43,6 +43,7 @@ class SaveOptions(RunOptions, RuleOptions, total=False):
     to: str | None
     dtype: Any
     layout: LayoutLike | None
+    tp: int | None
     max_file_size: int | str | None
     dry_run: bool
     force: bool
@@ -130,6 +131,7 @@ _READERS: dict[str, Callable[[str, Any], object]] = {
     "src_layout": _layout,
     "threads": _count,
     "to": text,
+    "tp": _count,
 }
 
 

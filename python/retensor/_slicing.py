@@ -1,5 +1,7 @@
 """Slicing and merging in memory, by MindSpore's rules. Results are of the kind that was given."""
 
+from __future__ import annotations
+
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
@@ -102,7 +104,9 @@ def _layout_for(name: str, strategy: Any, role: str) -> _core.LayoutHandle | Non
         raise KeyError(f"{role} has no parameter {name!r}")
     dev_mat, tensor_map, split_shape, field, shard_size = _item_fields(strategy[name], role)
     tuple_sizes = []
-    if isinstance(tensor_map, list | tuple) and any(isinstance(v, list | tuple) for v in tensor_map):
+    if isinstance(tensor_map, list | tuple) and any(
+        isinstance(v, list | tuple) for v in tensor_map
+    ):
         groups = [axes if isinstance(axes, list | tuple) else [axes] for axes in tensor_map]
         tensor_map, tuple_sizes = [v for axes in groups for v in axes], list(map(len, groups))
     return _core.strategy(

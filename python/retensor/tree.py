@@ -37,7 +37,9 @@ HOLE = _Hole.HOLE
 """Stands where a leaf was, in the result of `flatten_with_holes`."""
 
 
-def flatten(tree: Any, is_leaf: Callable[[Any], object] | None = None) -> tuple[list[Any], Structure]:
+def flatten(
+    tree: Any, is_leaf: Callable[[Any], object] | None = None
+) -> tuple[list[Any], Structure]:
     """The leaves of `tree`, and its structure. A node for which `is_leaf` is true is a leaf."""
     return _core.flatten(tree, classify, is_leaf)
 

@@ -47,7 +47,11 @@ class Gradients:
         flat.grad = buffer
         for member in self._sharers.values():
             grad, owner_grad = member.param.grad, member.owner.grad
-            if grad is not None and owner_grad is not None and grad.data_ptr() == owner_grad.data_ptr():
+            if (
+                grad is not None
+                and owner_grad is not None
+                and grad.data_ptr() == owner_grad.data_ptr()
+            ):
                 member.param.grad = None
         self.settle(attach_all=True)
         for member in members:

@@ -95,7 +95,9 @@ class _Loader:
         tensor = tied[0].tensor
         shard = Shard(tensor, name) if is_dtensor(tensor) else None
         if tensor.is_meta and not self._assign:
-            warnings.warn(f"{name} is on meta, so loading it does nothing; pass assign=True", stacklevel=4)
+            warnings.warn(
+                f"{name} is on meta, so loading it does nothing; pass assign=True", stacklevel=4
+            )
         elif shard is None or shard.is_here:
             self._loads.append(_Load(name, tied, shard))
 
@@ -109,7 +111,11 @@ class _Loader:
                 f"size mismatch for {name}: copying a param with shape {torch.Size(shape)} from "
                 f"checkpoint, the shape in current model is {tensor.shape}."
             )
-        if self._assign and tensor.requires_grad and not (dtype.is_floating_point or dtype.is_complex):
+        if (
+            self._assign
+            and tensor.requires_grad
+            and not (dtype.is_floating_point or dtype.is_complex)
+        ):
             return f"{name} requires a gradient, so it cannot be assigned {dtype}"
         if value is not None and value.is_meta and not (self._assign or tensor.is_meta):
             return f"{name} is on meta in the source, and has no values"
@@ -130,7 +136,9 @@ class _Loader:
                 values.append(value.detach().to_local())
             else:
                 dtype = dtype if keep_dtype else tensor.dtype
-                values.append(torch.empty(shard.extent if shard else shape, dtype=dtype, device="cpu"))
+                values.append(
+                    torch.empty(shard.extent if shard else shape, dtype=dtype, device="cpu")
+                )
                 reads.append(Read(name, values[-1], shard))
         self._source.read(reads, to_new_memory=True)
         boxes = {id(read.target): read.shard for read in reads if read.shard}
@@ -172,7 +180,11 @@ class _Loader:
         if load.shard:
             mesh = old.device_mesh
             return type(old).from_local(
-                value.to(mesh.device_type), mesh, old.placements, shape=old.shape, stride=old.stride()
+                value.to(mesh.device_type),
+                mesh,
+                old.placements,
+                shape=old.shape,
+                stride=old.stride(),
             )
         if policy != "swap" or not self._has_own_way(load):
             return value
