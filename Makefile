@@ -9,6 +9,8 @@ MAKEFLAGS += --no-print-directory
 
 # $(call cmake_build,FOLDER,OPTIONS)
 cmake_build = cmake -S . -B $(1) --log-level=WARNING $(2) >/dev/null && cmake --build $(1) -j $(JOBS)
+# The package goes in $(BUILD)/python, for the tests' interpreter, and is installed nowhere.
+WITH_PYTHON = -DRETENSOR_PYTHON=ON -DPython_EXECUTABLE=$(TOOLS)/python
 
 .PHONY: all install demo test test-setup test-c test-neon test-python lint bench clean
 .NOTPARALLEL:
@@ -36,14 +38,15 @@ test-c: test-setup
 test-neon: test-setup
 	tests/kernels/neon.sh
 
-test-python: test-setup all
+test-python: test-setup
+	@$(call cmake_build,$(BUILD),$(WITH_PYTHON))
 	RETENSOR=$(abspath $(BUILD))/retensor $(TOOLS)/pytest -n $(JOBS) --dist loadfile $(PYTEST)
 
 lint: test-setup
 	@scripts/lint.sh $(BUILD) $(TOOLS)
 
 bench: test-setup
-	@$(call cmake_build,$(BUILD),-DRETENSOR_TESTS=ON)
+	@$(call cmake_build,$(BUILD),-DRETENSOR_TESTS=ON $(WITH_PYTHON))
 	RETENSOR=$(abspath $(BUILD))/retensor $(TOOLS)/python bench/run.py $(BENCH)
 
 clean:

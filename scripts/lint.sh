@@ -14,7 +14,8 @@ scripts/check_layers.sh
 "$tools/ruff" format --check --quiet .
 "$tools/mypy" --no-error-summary
 
-cmake -S . -B "$build/lint" -DRETENSOR_TESTS=ON >/dev/null
+cmake -S . -B "$build/lint" -DRETENSOR_TESTS=ON -DRETENSOR_PYTHON=ON \
+    -DPython_EXECUTABLE="$tools/python" >/dev/null
 sources '*.c' | xargs -P "$(nproc)" -n 4 clang-tidy --quiet -p "$build/lint" 2>&1 |
     { grep -v 'warnings\? generated\.$' || true; }
 echo "lint: clean"

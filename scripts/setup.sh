@@ -29,6 +29,8 @@ strace command -v strace
 gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc
 libc6-dev-arm64-cross aarch64-linux-gnu-gcc -E -include stdio.h -xc /dev/null
 qemu-user command -v qemu-aarch64
+git command -v git
+python3-dev python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
 python3-venv python3 -m ensurepip --version
 END
 }
@@ -63,6 +65,9 @@ install_environments() {
         "$cache/$name/bin/pip" install --quiet --requirement "$list"
         cp "$list" "$cache/$name/requirements.txt"
     done
+    # What building the Python package needs, so that its tests can do that with no network.
+    [ -d "$cache/wheels" ] ||
+        "$cache/test/bin/pip" download --quiet --dest "$cache/wheels" scikit-build-core==1.2.1
 }
 
 case ${1:-} in

@@ -1,9 +1,16 @@
+import os
 import socket
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
+from support import RETENSOR  # noqa: E402
+
+# The Python package is imported from the build folder, here and in child processes.
+sys.path.insert(0, str(RETENSOR.parent / "python"))
+os.environ["PYTHONPATH"] = sys.path[0]
 
 settings.register_profile(
     "seeded",
