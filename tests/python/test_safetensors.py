@@ -193,3 +193,13 @@ def test_renaming_is_pythons_re_sub(tmp_path, named, regex, text):
 )
 def test_a_mistaken_option_is_refused_with_advice(tmp_path, named, options, words):
     assert words in refused(named, tmp_path / "out", *options)
+
+
+def test_no_header_length_is_taken_for_another_format(tmp_path):
+    """A length's low bytes can be the start of a pickle, a protobuf or a zip."""
+    header = json.dumps({"a": entry(0, 2)}).encode()
+    for length in [*range(0x100, 0x200), 0x280, 0x480, 0x4B50, 0x4E93, 0x5ED8, 0x4034B50]:
+        (tmp_path / "in").write_bytes(length.to_bytes(8, "little") + header.ljust(length) + b"ab")
+        assert json.loads(run("inspect", tmp_path / "in", "--json").stdout)["tensors"].keys() == {
+            "a"
+        }
