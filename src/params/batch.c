@@ -10,6 +10,7 @@ rt_status rt_batch_begin(const rt_run_opts *run, bool is_kept, rt_copy_plan **ou
     if (!batch)
         return RT_ERR_NOMEM;
     batch->is_kept = is_kept;
+    batch->moves_seen = rt_tensor_move_count();
     rt_status status = rt_plan_new(run, &batch->plan, err);
     if (status != RT_OK) {
         free(batch);
@@ -24,8 +25,8 @@ void rt_copy_plan_free(rt_copy_plan *plan)
         return;
     rt_plan_free(plan->plan);
     for (size_t i = 0; i < plan->watched.count; i++)
-        rt_tensor_release(plan->watched.items[i].tensor);
-    free(plan->watched.items);
+        rt_tensor_release(plan->watched.items[i]);
+    free((void *)plan->watched.items);
     rt_arena_free(&plan->names);
     free(plan);
 }
@@ -48,7 +49,7 @@ rt_status rt_batch_watch(rt_copy_plan *batch, rt_tensor *const *tensors, size_t 
     for (size_t i = 0; i < count; i++) {
         if (!tensors[i])
             continue;
-        RT_TRY(rt_list_push(&batch->watched, ((rt_watched){tensors[i], tensors[i]->version}), err));
+        RT_TRY(rt_list_push(&batch->watched, tensors[i], err));
         rt_tensor_retain(tensors[i]);
     }
     return RT_OK;
@@ -77,13 +78,15 @@ rt_status rt_copy_plan_run(rt_copy_plan *plan, rt_error *err)
 {
     if (!plan)
         return rt_fail(err, RT_ERR_ARG, "`plan` is NULL");
-    for (size_t i = 0; i < plan->watched.count; i++) {
-        const rt_watched *watched = &plan->watched.items[i];
-        if (watched->tensor->version != watched->version)
+    uint64_t moves = rt_tensor_move_count();
+    for (size_t i = 0; moves != plan->moves_seen && i < plan->watched.count; i++) {
+        const rt_tensor *tensor = plan->watched.items[i];
+        if (tensor->last_move > plan->moves_seen)
             return rt_fail(err, RT_ERR_ARG,
                            "tensor '%s' has moved since the plan was made; make a new plan",
-                           rt_tensor_label(watched->tensor));
+                           rt_tensor_label(tensor));
     }
+    plan->moves_seen = moves;
     return rt_plan_run(plan->plan, err);
 }
 

@@ -5,16 +5,12 @@
 #include "params/copy.h"
 #include "retensor/vector.h"
 
-typedef struct rt_watched {
-    rt_tensor *tensor;
-    uint64_t version;
-} rt_watched;
-
 /* A plan that runs at once only borrows its tensors. One that is kept watches them. */
 struct rt_copy_plan {
     rt_plan *plan;
     bool is_kept;
-    RT_LIST(rt_watched) watched;
+    RT_LIST(rt_tensor *) watched;
+    uint64_t moves_seen; /* The move count when all of them were last known to be in place. */
     rt_arena names;
 };
 

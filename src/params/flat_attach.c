@@ -33,7 +33,7 @@ static rt_status check_buffers(const rt_flat *flat, rt_flat_side side, rt_error 
     for (size_t i = 0; i < flat->groups.count; i++) {
         rt_tensor *const *buffers = flat->groups.items[i].buffers;
         if (buffers[side] &&
-            (buffers[side]->version ||
+            (buffers[side]->last_move ||
              (side == RT_FLAT_GRADS && rt_tensor_grad(buffers[RT_FLAT_WEIGHTS]) != buffers[side])))
             return rt_fail(err, RT_ERR_ARG, "a buffer of group %zu was replaced; flatten again", i);
     }

@@ -162,7 +162,8 @@ static rt_status settle_kind(const pairing *pair, rt_dtype *dtype, rt_error *err
                            "item %zu: tensor '%s' is on %s, but the first is on %s", i,
                            rt_tensor_label(tensor), rt_device_name(next->block->device),
                            rt_device_name(first->block->device));
-        rt_dtype promoted = *dtype ? joint : rt_dtype_promote(joint, next->dtype);
+        rt_dtype promoted =
+            *dtype || next->dtype == joint ? joint : rt_dtype_promote(joint, next->dtype);
         if (!promoted)
             return rt_fail(err, RT_ERR_UNSUPPORTED,
                            "item %zu: tensor '%s': %s and %s have no common dtype; name one", i,

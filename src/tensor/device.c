@@ -50,7 +50,7 @@ rt_device *rt_device_retain(rt_device *device)
 
 void rt_device_release(rt_device *device)
 {
-    if (!is_counted(device) || atomic_fetch_sub(&device->references, 1) != 1)
+    if (!is_counted(device) || !rt_drop_reference(&device->references))
         return;
     if (device->ops.destroy)
         device->ops.destroy(device->context);

@@ -85,7 +85,7 @@ static rt_status wrap_pairs(void *data, const rt_dl_tensor *given, rt_wrap_opts 
                             rt_tensor **out, rt_error *err)
 {
     if (given->ndim > RT_MAX_DIMS || given->ndim < 0 || (given->ndim && !given->shape))
-        return rt_tensor_wrap(data, RT_F4, given->ndim, given->shape, &options, out, err);
+        return rt_tensor_wrap_checked(data, RT_F4, given->ndim, given->shape, &options, out, err);
     int64_t shape[RT_MAX_DIMS] = {1}, strides[RT_MAX_DIMS] = {0};
     int last = RT_MAX(given->ndim, 1) - 1;
     bool overflows = false;
@@ -99,7 +99,7 @@ static rt_status wrap_pairs(void *data, const rt_dl_tensor *given, rt_wrap_opts 
                        "pairs of F4 values must be adjacent along the last dimension");
     strides[last] = 1;
     options.strides = given->strides ? strides : NULL;
-    return rt_tensor_wrap(data, RT_F4, last + 1, shape, &options, out, err);
+    return rt_tensor_wrap_checked(data, RT_F4, last + 1, shape, &options, out, err);
 }
 
 rt_status rt_tensor_wrap_dlpack(const rt_dl_tensor *description, const rt_wrap_opts *opts,
@@ -116,11 +116,11 @@ rt_status rt_tensor_wrap_dlpack(const rt_dl_tensor *description, const rt_wrap_o
     RT_TRY(check_device(description, options.device ? options.device : rt_device_host(), err));
 
     void *data = description->data ? (char *)description->data + description->byte_offset : NULL;
-    options.struct_size = sizeof options;
     options.strides = description->strides;
     if (description->dtype.lanes == 2)
         return wrap_pairs(data, description, options, out, err);
-    return rt_tensor_wrap(data, dtype, description->ndim, description->shape, &options, out, err);
+    return rt_tensor_wrap_checked(data, dtype, description->ndim, description->shape, &options, out,
+                                  err);
 }
 
 static void call_deleter(void *context)

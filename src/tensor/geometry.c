@@ -24,9 +24,10 @@ bool rt_elements_reach(const rt_elements *elements, uint64_t *before, uint64_t *
         return true;
     int64_t lowest = 0, end = 1, bits;
     for (int d = 0; d < elements->ndim; d++) {
-        int64_t reach, *side = elements->strides[d] < 0 ? &lowest : &end;
+        int64_t reach;
         if (rt_mul_overflows(elements->strides[d], elements->shape[d] - 1, &reach) ||
-            rt_add_overflows(*side, reach, side))
+            (reach < 0 ? rt_add_overflows(lowest, reach, &lowest)
+                       : rt_add_overflows(end, reach, &end)))
             return false;
     }
     if (rt_mul_overflows((uint64_t)end - (uint64_t)lowest, rt_dtype_bits(elements->dtype), &bits))
@@ -49,10 +50,14 @@ rt_span rt_tensor_span(const rt_tensor *tensor)
     return (rt_span){address - before, address + after};
 }
 
+/* Whether their blocks meet, which rules out most pairs of tensors cheaply. */
 static bool share_addresses(const rt_tensor *a, const rt_tensor *b)
 {
     const rt_block *one = a->elements.block, *other = b->elements.block;
-    return one == other || (one->device == other->device && one->address && other->address);
+    uintptr_t one_first = (uintptr_t)one->address, other_first = (uintptr_t)other->address;
+    return one == other || (one->device == other->device && one_first && other_first &&
+                            one_first < other_first + other->storage.size &&
+                            other_first < one_first + one->storage.size);
 }
 
 bool rt_tensors_coincide(const rt_tensor *a, const rt_tensor *b)

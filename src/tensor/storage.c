@@ -11,7 +11,7 @@ rt_storage *rt_storage_retain(rt_storage *storage)
 
 void rt_storage_release(rt_storage *storage)
 {
-    if (storage && atomic_fetch_sub(&storage->references, 1) == 1 && storage->ops->destroy)
+    if (storage && rt_drop_reference(&storage->references) && storage->ops->destroy)
         storage->ops->destroy(storage);
 }
 

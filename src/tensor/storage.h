@@ -41,6 +41,12 @@ struct rt_storage {
     uint64_t piece_bytes;
 };
 
+/* Whether that was the last. A sole owner has no rival, and so is spared the locked instruction. */
+static inline bool rt_drop_reference(atomic_size_t *references)
+{
+    return atomic_load(references) == 1 || atomic_fetch_sub(references, 1) == 1;
+}
+
 rt_storage *rt_storage_retain(rt_storage *storage);
 void rt_storage_release(rt_storage *storage);
 

@@ -6,25 +6,11 @@
 
 #include <inttypes.h>
 
-/* Takes over the references in `elements`, and drops the block's on failure. */
-static rt_status new_tensor(const rt_elements *elements, rt_tensor **out, rt_error *err)
-{
-    rt_tensor *tensor = *out = rt_alloc(1, sizeof *tensor, err);
-    if (!tensor) {
-        rt_storage_release(&elements->block->storage);
-        return RT_ERR_NOMEM;
-    }
-    atomic_init(&tensor->references, 1);
-    atomic_init(&tensor->holders, 1);
-    tensor->elements = *elements;
-    if (elements->base)
-        atomic_fetch_add_explicit(&elements->base->holders, 1, memory_order_relaxed);
-    return RT_OK;
-}
+static atomic_uint_fast64_t moves;
 
 static void let_go(rt_tensor *tensor)
 {
-    if (tensor && atomic_fetch_sub(&tensor->holders, 1) == 1)
+    if (tensor && rt_drop_reference(&tensor->holders))
         free(tensor);
 }
 
@@ -37,7 +23,7 @@ rt_tensor *rt_tensor_retain(rt_tensor *tensor)
 
 void rt_tensor_release(rt_tensor *tensor)
 {
-    while (tensor && atomic_fetch_sub(&tensor->references, 1) == 1) {
+    while (tensor && rt_drop_reference(&tensor->references)) {
         rt_tensor *grad = tensor->attributes.grad;
         free(tensor->attributes.name);
         rt_storage_release(&tensor->elements.block->storage);
@@ -47,40 +33,60 @@ void rt_tensor_release(rt_tensor *tensor)
     }
 }
 
-/* Checks a caller's description, and fills in all but the place. */
-static rt_status describe(rt_dtype dtype, int ndim, const int64_t *shape, const int64_t *strides,
-                          rt_elements *out, rt_error *err)
+static rt_status check_description(rt_dtype dtype, int ndim, const int64_t *shape, rt_error *err)
 {
     if (!rt_dtype_bits(dtype))
         return rt_fail(err, RT_ERR_ARG, "%d is not a dtype", (int)dtype);
     if (ndim < 0 || (ndim && !shape))
         return rt_fail(err, RT_ERR_ARG, "a tensor of %d dimensions has no shape", ndim);
     rt_status status = rt_shape_check(dtype, ndim, shape, err);
-    if (status != RT_OK) {
-        status = status == RT_ERR_LIMIT ? status : RT_ERR_ARG;
-        if (err)
-            err->status = status;
+    if (status != RT_ERR_FORMAT)
         return status;
-    }
-    *out = (rt_elements){.dtype = dtype, .ndim = ndim};
+    if (err)
+        err->status = RT_ERR_ARG; /* It came from the caller, and not from a file. */
+    return RT_ERR_ARG;
+}
+
+/* Makes a tensor that has no place yet. Bindings make thousands in a call, so each is filled in
+ * where it lies. */
+static rt_status begin(rt_dtype dtype, int ndim, const int64_t *shape, const int64_t *strides,
+                       rt_tensor **out, rt_error *err)
+{
+    *out = NULL;
+    RT_TRY(check_description(dtype, ndim, shape, err));
+    rt_tensor *tensor = *out = rt_alloc(1, sizeof *tensor, err);
+    if (!tensor)
+        return RT_ERR_NOMEM;
+    atomic_init(&tensor->references, 1);
+    atomic_init(&tensor->holders, 1);
+    rt_elements *elements = &tensor->elements;
+    elements->dtype = dtype;
+    elements->ndim = ndim;
     for (int d = 0; d < ndim; d++) {
-        out->shape[d] = shape[d];
-        out->strides[d] = strides ? strides[d] : 0;
+        elements->shape[d] = shape[d];
+        elements->strides[d] = strides ? strides[d] : 0;
     }
     if (!strides)
-        rt_dense_strides(ndim, shape, 1, out->strides);
+        rt_dense_strides(ndim, shape, 1, elements->strides);
     return RT_OK;
+}
+
+/* Frees the tensor unless giving it a place succeeded. */
+static rt_status finish(rt_tensor **tensor, rt_status status)
+{
+    if (status != RT_OK) {
+        free(*tensor);
+        *tensor = NULL;
+    }
+    return status;
 }
 
 static rt_status allocate(rt_dtype dtype, int ndim, const int64_t *shape, const int64_t *strides,
                           rt_device *device, rt_tensor **out, rt_error *err)
 {
-    *out = NULL;
-    rt_elements elements;
-    RT_TRY(describe(dtype, ndim, shape, strides, &elements, err));
+    RT_TRY(begin(dtype, ndim, shape, strides, out, err));
     uint64_t size = rt_dtype_bytes(dtype, (uint64_t)rt_volume(ndim, shape));
-    RT_TRY(rt_block_new(device, size, &elements.block, err));
-    return new_tensor(&elements, out, err);
+    return finish(out, rt_block_new(device, size, &(*out)->elements.block, err));
 }
 
 rt_status rt_tensor_empty(rt_dtype dtype, int ndim, const int64_t *shape, rt_device *device,
@@ -110,38 +116,48 @@ static rt_status measure(const rt_elements *elements, uint64_t *before, uint64_t
                    rt_show_dims(elements->ndim, elements->shape).text);
 }
 
+static rt_status place_at(rt_elements *elements, unsigned char *data, const rt_wrap_opts *opts,
+                          rt_error *err)
+{
+    uint64_t before, after;
+    RT_TRY(measure(elements, &before, &after, err));
+    rt_device *device = opts->device ? opts->device : rt_device_host();
+    uintptr_t address = (uintptr_t)data;
+    bool is_meta = device == rt_device_meta();
+    if (after && !is_meta && (address <= before || after > UINTPTR_MAX - address))
+        return rt_fail(err, RT_ERR_ARG, "a tensor of shape %s cannot lie at address %#" PRIxPTR,
+                       rt_show_dims(elements->ndim, elements->shape).text, address);
+
+    rt_block *block = elements->block =
+        rt_block_wrap(device, is_meta || !data ? NULL : data - before, before + after, err);
+    if (!block)
+        return RT_ERR_NOMEM;
+    block->read_only = opts->flags & RT_WRAP_READ_ONLY;
+    block->release = opts->release;
+    block->release_context = opts->release_context;
+    elements->offset = before;
+    return RT_OK;
+}
+
+rt_status rt_tensor_wrap_checked(void *data, rt_dtype dtype, int ndim, const int64_t *shape,
+                                 const rt_wrap_opts *opts, rt_tensor **out, rt_error *err)
+{
+    RT_TRY(begin(dtype, ndim, shape, opts->strides, out, err));
+    return finish(out, place_at(&(*out)->elements, data, opts, err));
+}
+
 rt_status rt_tensor_wrap(void *data, rt_dtype dtype, int ndim, const int64_t *shape,
                          const rt_wrap_opts *opts, rt_tensor **out, rt_error *err)
 {
     *out = NULL;
     rt_wrap_opts options;
-    rt_elements elements;
-    uint64_t before, after;
     RT_TRY(rt_options_read(opts, RT_WRAP_READ_ONLY, &options, sizeof options, err));
-    RT_TRY(describe(dtype, ndim, shape, options.strides, &elements, err));
-    RT_TRY(measure(&elements, &before, &after, err));
-
-    rt_device *device = options.device ? options.device : rt_device_host();
-    uintptr_t address = (uintptr_t)data;
-    bool is_meta = device == rt_device_meta();
-    if (after && !is_meta && (address <= before || after > UINTPTR_MAX - address))
-        return rt_fail(err, RT_ERR_ARG, "a tensor of shape %s cannot lie at address %#" PRIxPTR,
-                       rt_show_dims(ndim, shape).text, address);
-
-    unsigned char *first = is_meta || !data ? NULL : (unsigned char *)data - before;
-    rt_block *block = elements.block = rt_block_wrap(device, first, before + after, err);
-    if (!block)
-        return RT_ERR_NOMEM;
-    elements.offset = before;
-    RT_TRY(new_tensor(&elements, out, err));
-    block->read_only = options.flags & RT_WRAP_READ_ONLY;
-    block->release = options.release;
-    block->release_context = options.release_context;
-    return RT_OK;
+    return rt_tensor_wrap_checked(data, dtype, ndim, shape, &options, out, err);
 }
 
 /* Puts `view` at `offset` elements from the first of `base`. An empty view needs no room. */
-static rt_status place(rt_elements *view, const rt_elements *base, int64_t offset, rt_error *err)
+static rt_status place_within(rt_elements *view, const rt_elements *base, int64_t offset,
+                              rt_error *err)
 {
     uint64_t before, after, size = base->block->storage.size;
     int64_t bits, at;
@@ -158,6 +174,8 @@ static rt_status place(rt_elements *view, const rt_elements *base, int64_t offse
         return rt_fail(err, RT_ERR_ARG, "a view of %s at offset %" PRId64 " starts inside a byte",
                        rt_dtype_name(base->dtype), offset);
     view->offset = (uint64_t)at;
+    view->block = base->block;
+    rt_storage_retain(&view->block->storage);
     return RT_OK;
 }
 
@@ -166,13 +184,11 @@ rt_status rt_tensor_view(rt_tensor *base, int64_t offset, int ndim, const int64_
 {
     *out = NULL;
     RT_TRY(rt_tensor_check_given(base, "base", err));
-    rt_elements view;
-    RT_TRY(describe(base->elements.dtype, ndim, shape, strides, &view, err));
-    RT_TRY(place(&view, &base->elements, offset, err));
-    view.block = base->elements.block;
-    view.base = base->elements.base ? base->elements.base : base;
-    rt_storage_retain(&view.block->storage);
-    return new_tensor(&view, out, err);
+    RT_TRY(begin(base->elements.dtype, ndim, shape, strides, out, err));
+    RT_TRY(finish(out, place_within(&(*out)->elements, &base->elements, offset, err)));
+    rt_tensor *root = (*out)->elements.base = base->elements.base ? base->elements.base : base;
+    atomic_fetch_add_explicit(&root->holders, 1, memory_order_relaxed);
+    return RT_OK;
 }
 
 static rt_elements alias_of(const rt_tensor *source)
@@ -187,8 +203,14 @@ rt_status rt_tensor_detach(const rt_tensor *source, rt_tensor **out, rt_error *e
 {
     *out = NULL;
     RT_TRY(rt_tensor_check_given(source, "source", err));
-    rt_elements alias = alias_of(source);
-    return new_tensor(&alias, out, err);
+    RT_TRY(begin(source->elements.dtype, 0, NULL, NULL, out, err));
+    (*out)->elements = alias_of(source);
+    return RT_OK;
+}
+
+uint64_t rt_tensor_move_count(void)
+{
+    return moves;
 }
 
 static bool differ_in_elements(const rt_tensor *a, const rt_tensor *b)
@@ -200,7 +222,8 @@ void rt_tensor_rebind(rt_tensor *tensor, const rt_tensor *source)
 {
     rt_block *old_block = tensor->elements.block;
     rt_tensor *old_base = tensor->elements.base;
-    tensor->version += differ_in_elements(tensor, source);
+    if (differ_in_elements(tensor, source))
+        tensor->last_move = atomic_fetch_add(&moves, 1) + 1;
     tensor->elements = alias_of(source);
     rt_storage_release(&old_block->storage);
     let_go(old_base);
@@ -208,9 +231,8 @@ void rt_tensor_rebind(rt_tensor *tensor, const rt_tensor *source)
 
 void rt_tensor_exchange(rt_tensor *a, rt_tensor *b)
 {
-    bool moves = differ_in_elements(a, b);
-    a->version += moves;
-    b->version += moves;
+    if (differ_in_elements(a, b))
+        a->last_move = b->last_move = atomic_fetch_add(&moves, 1) + 1;
 
     rt_tensor_attributes attributes = a->attributes;
     rt_elements elements = a->elements;

@@ -30,10 +30,14 @@ struct rt_tensor {
     /* One for each view of it, and one for all the references. A view keeps only this structure
      * alive, so a view that is its own base's gradient makes no cycle. */
     atomic_size_t holders;
-    uint64_t version; /* How often it has come to stand for other elements. */
+    uint64_t last_move; /* The move count just after its own last, or 0. */
     rt_tensor_attributes attributes;
     rt_elements elements;
 };
+
+/* rt_tensor_wrap(), for options that rt_options_read() has been through. */
+rt_status rt_tensor_wrap_checked(void *data, rt_dtype dtype, int ndim, const int64_t *shape,
+                                 const rt_wrap_opts *opts, rt_tensor **out, rt_error *err);
 
 /* Like rt_tensor_empty(), with the shape of `model` and the strides that rt_tensor_clone() gives.
  * RT_DTYPE_NONE and a NULL `device` keep the model's. */
@@ -47,6 +51,10 @@ void rt_tensor_rebind(rt_tensor *tensor, const rt_tensor *source);
 
 /* Exchanges elements and attributes. Neither may have views, or be the other's gradient. */
 void rt_tensor_exchange(rt_tensor *a, rt_tensor *b);
+
+/* How often any tensor has been rebound or exchanged so that it stands for other elements. While
+ * this stays the same, a kept plan need not look at its tensors. */
+uint64_t rt_tensor_move_count(void);
 
 static inline bool rt_tensor_has_views(const rt_tensor *tensor)
 {

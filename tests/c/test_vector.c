@@ -180,9 +180,14 @@ static void a_plan_refuses_a_tensor_that_has_moved(void **state)
     rt_tensor *other = counting_tensor(RT_F32, SHAPE(2), NULL, NULL, 20);
     rt_copy_plan *plan;
     require_ok(rt_copy_plan_gather(&weight, 1, vector, NULL, &plan, &test_error));
+    require_ok(rt_vector_to_parameters(vector, &other, 1, NULL, &test_error));
+    require_ok(rt_copy_plan_run(plan, &test_error));
+
+    set_element(vector, 0, -1);
     require_ok(rt_vector_to_parameters(other, &weight, 1, NULL, &test_error));
-    require_error(rt_copy_plan_run(plan, &test_error), RT_ERR_ARG, "has moved");
-    require(counts_from(vector, 10));
+    for (int attempt = 0; attempt < 2; attempt++)
+        require_error(rt_copy_plan_run(plan, &test_error), RT_ERR_ARG, "has moved");
+    require_values(vector, -1, 1);
     rt_copy_plan_free(plan);
     RELEASE(weight, vector, other);
 }
