@@ -58,11 +58,11 @@ def refusal(tmp_path, saved, **options):
 
 def rezip(path, change=lambda name, data: data, compression=zipfile.ZIP_STORED):
     """Packs the archive again, backwards, with each member as `change` gives it."""
-    with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as old:
-        with zipfile.ZipFile(path, "w", compression, compresslevel=1) as new:
-            for name in reversed(old.namelist()):
-                if (data := change(name.split("/", 1)[1], old.read(name))) is not None:
-                    new.writestr(name, data)
+    old = zipfile.ZipFile(io.BytesIO(path.read_bytes()))
+    with zipfile.ZipFile(path, "w", compression, compresslevel=1) as new:
+        for name in reversed(old.namelist()):
+            if (data := change(name.split("/", 1)[1], old.read(name))) is not None:
+                new.writestr(name, data)
 
 
 def views():
@@ -202,7 +202,7 @@ def test_cycles_and_sharing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "make, words",
+    ("make", "words"),
     [
         (lambda: torch.eye(3).to_sparse(), "sparse"),
         (lambda: torch.quantize_per_tensor(torch.ones(3), 0.1, 0, torch.qint8), "quantised"),
@@ -252,7 +252,7 @@ def test_truncated_files(tmp_path, is_zip):
 
 
 @pytest.mark.parametrize(
-    "change, words",
+    ("change", "words"),
     [
         (lambda name, data: None if name == "data/0" else data, "storage '0' is missing"),
         (lambda name, data: data[:-4] if name == "data/0" else data, "has only 20"),

@@ -109,7 +109,7 @@ W, B = random_tensor((2,)), random_tensor((3,))
 
 
 @pytest.mark.parametrize(
-    "rule, wanted",
+    ("rule", "wanted"),
     [
         (r"^model=>net", {"net": {"m.w": W}, "state": {0: [B]}}),
         (r"m\.w=>w", {"model": {"w": W}, "state": {0: [B]}}),
