@@ -91,20 +91,32 @@ static rt_status examine_memory(loading *job, rt_error *err)
     return RT_OK;
 }
 
+static bool is_whole(const rt_portion *portion)
+{
+    bool whole = true;
+    for (int d = 0; d < portion->entry->ndim; d++)
+        whole &= rt_shard_is_whole_along(portion->shard, d, portion->entry->shape[d]);
+    return whole;
+}
+
 /* Makes what stands in for the member until the commit: `live`'s own memory, if that will do. */
 static rt_status stage(const loading *job, const rt_member *member, const rt_tensor *live,
                        rt_tensor **out, rt_error *err)
 {
     const rt_load_opts *opts = &job->reader.opts;
+    const rt_portion *portion = portion_of(job, member);
     const rt_tensor *tensor = member->tensor;
-    rt_dtype dtype = rt_entry_final_dtype(portion_of(job, member)->entry);
     if (!job->assigns && !opts->module_load)
         return rt_tensor_empty_like(tensor, RT_DTYPE_NONE, rt_device_host(), out, err);
-    rt_device *device =
-        opts->device || !live || !job->assigns ? opts->device : rt_tensor_device(live);
-    if (job->assigns && live && rt_tensors_agree_in_shape(live, tensor) &&
-        rt_tensor_dtype(live) == dtype && rt_tensor_device(live) == device)
-        return rt_tensor_detach(live, out, err);
+
+    rt_dtype dtype = rt_entry_final_dtype(portion->entry);
+    rt_device *device = opts->device;
+    if (job->assigns && live) {
+        device = device ? device : rt_tensor_device(live);
+        if (is_whole(portion) && rt_tensors_agree_in_shape(live, tensor) &&
+            rt_tensor_dtype(live) == dtype && rt_tensor_device(live) == device)
+            return rt_tensor_detach(live, out, err);
+    }
     return rt_tensor_empty(dtype, rt_tensor_ndim(tensor), rt_tensor_shape(tensor), device, out,
                            err);
 }

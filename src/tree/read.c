@@ -104,8 +104,6 @@ void rt_tree_blame(const rt_tree *tree, const rt_tree *node, rt_error *err)
 /* Compares two nodes and their children's keys, but not the children. */
 static rt_status compare_nodes(const rt_tree *a, const rt_tree *b, rt_error *err)
 {
-    if (rt_tree_is_slot(a) && rt_tree_is_slot(b))
-        return RT_OK;
     if (a->info.kind != b->info.kind || strcmp(a->type_name, b->type_name) != 0)
         return rt_fail(err, RT_ERR_ARG, "one tree has type %s and another %s", a->type_name,
                        b->type_name);
@@ -125,6 +123,8 @@ static rt_status compare_nodes(const rt_tree *a, const rt_tree *b, rt_error *err
 /* The first node of `a` that differs from its counterpart, or NULL. */
 static const rt_tree *find_difference(const rt_tree *a, const rt_tree *b, rt_error *err)
 {
+    if (rt_tree_is_slot(a) && rt_tree_is_slot(b))
+        return NULL;
     const rt_tree *found = compare_nodes(a, b, err) == RT_OK ? NULL : a;
     for (size_t i = 0; !found && i < a->info.child_count; i++)
         found = find_difference(a->children[i], b->children[i], err);

@@ -227,6 +227,22 @@ static void assigning_is_not_sticky(void **state)
     rt_tree_free(second);
 }
 
+/* Rank 1's slice has the shape of the whole tensor, but is all padding. */
+static void a_rank_gets_its_slice_of_a_tree(void **state)
+{
+    fixture *f = *state;
+    const char text[] = "{\"mesh\": {\"tp\": 2}, \"tensors\": "
+                        "[{\"match\": \"steps\", \"split\": [\"tp\"], \"pad_to\": 4}]}";
+    rt_layout *layout;
+    require_ok(rt_layout_parse(text, strlen(text), &layout, &test_error));
+    f->opts.layout = layout;
+    f->opts.rank = 1;
+    require_ok(load(f));
+    require_values(at(f, "steps"), 0, 0);
+    require(counts_from(at(f, "fc.weight"), 11));
+    rt_layout_free(layout);
+}
+
 static void require_finding(const fixture *f, size_t index, rt_finding_kind kind, const char *name)
 {
     const rt_finding *finding = rt_report_finding(f->report, index);
@@ -350,6 +366,7 @@ int main(void)
         UNDER_EACH(views_follow_go_stale_or_refuse),
         UNDER_EACH(integers_cannot_be_assigned_to_a_trainable_tensor),
         UNDER_EACH(the_hook_chooses_the_replacement),
+        UNDER_EACH(a_rank_gets_its_slice_of_a_tree),
         UNDER_EACH(shapes_and_types_are_checked_even_without_strictness),
         UNDER(the_swap_flag_counts_and_the_overwrite_flag_does_not, copy),
         UNDER(assigning_is_not_sticky, assign),

@@ -223,15 +223,15 @@ static void map_pairs_leaves_or_says_where_trees_differ(void **state)
     const struct {
         const char *second;
         rt_status status;
-        const char *text;
         int calls;
+        const char *text;
     } cases[] = {
-        {"{a:[4,N,5],b:6}", RT_OK, "{a:[14,N,25],b:36}", 3},
-        {"{a:[4,N,0],b:6}", RT_ERR_OVERFLOW, "at 'a.2': the callback failed", 2},
-        {"{a:(4,N,5),b:6}", RT_ERR_ARG, "at 'a': one tree has type list and another tuple"},
-        {"{a:[4,4,5],b:6}", RT_ERR_ARG, "at 'a.1': one tree has type None and another int"},
-        {"{a:[4,N],b:6}", RT_ERR_ARG, "at 'a': one tree has 3 children and another 2"},
-        {"{a:[4,N,5],c:6}", RT_ERR_ARG, "at the root: one tree has the key 'b' where"},
+        {"{a:[4,N,5],b:6}", RT_OK, 3, "{a:[14,N,25],b:36}"},
+        {"{a:[4,N,0],b:6}", RT_ERR_OVERFLOW, 2, "at 'a.2': the callback failed"},
+        {"{a:(4,N,5),b:6}", RT_ERR_ARG, 0, "at 'a': one tree has type list and another tuple"},
+        {"{a:[4,4,5],b:6}", RT_ERR_ARG, 0, "at 'a.1': one tree has type None and another int"},
+        {"{a:[4,N],b:6}", RT_ERR_ARG, 0, "at 'a': one tree has 3 children and another 2"},
+        {"{a:[4,N,5],c:6}", RT_ERR_ARG, 0, "at the root: one tree has the key 'b' where"},
     };
     for (size_t i = 0; i < RT_COUNT_OF(cases); i++) {
         rt_tree *a = parse("{a:[1,N,2],b:3}"), *b = parse(cases[i].second), *out;
