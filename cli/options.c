@@ -60,6 +60,8 @@ static const option options[] = {
     {"--exclude", "GLOB", REWRITING, LIST, AT(convert.exclude), 0, "leave these tensors out"},
     {"--rename", "'REGEX=>TEXT'", REWRITING, LIST, AT(convert.rename), 0,
      "replace each match in each name; \\1 is a group"},
+    {"--rules", "NAME|FILE", REWRITING, LIST, AT(convert.rules), 0,
+     "unwrap, meta-llama, fuse-qkv, stack-experts and others, or a file"},
     {"--max-file-size", "SIZE", CONVERT, SIZE, AT(convert.max_file_size), 0,
      "start a new shard at this size (default 5GB)"},
     {"--atol", "X", DIFF, REAL, AT(diff.atol), 0, "absolute tolerance"},

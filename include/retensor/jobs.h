@@ -55,11 +55,12 @@ typedef struct rt_convert_opts {
     uint64_t max_file_size; /* Default: 5 GB. */
     rt_dtype dtype;
     uint32_t tp; /* In place of `layout`: split among this many ranks, by the model's config. */
+    const char *const *rules; /* Each a shipped rule's name, or a rules file (docs/rules.md). */
 } rt_convert_opts;
 /* clang-format off */
 #define RT_CONVERT_OPTS_INIT \
     {sizeof(rt_convert_opts), 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, \
-     RT_DTYPE_NONE, 0}
+     RT_DTYPE_NONE, 0, NULL}
 /* clang-format on */
 
 /* Writes `source` to `destination`, whole or not at all. `report` may be NULL.

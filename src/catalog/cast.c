@@ -3,8 +3,7 @@
 
 #include "base/names.h"
 #include "catalog/config.h"
-
-#include <string.h>
+#include "catalog/quantisation.h"
 
 static bool is_cast_target(rt_dtype dtype)
 {
@@ -12,76 +11,80 @@ static bool is_cast_target(rt_dtype dtype)
            dtype == RT_F8_E4M3 || dtype == RT_F8_E5M2;
 }
 
-rt_status rt_catalog_find_scale(const rt_catalog *catalog, const char *name, const rt_entry **scale,
-                                rt_error *err)
+static bool is_fp8(rt_dtype dtype)
 {
-    static const char *const endings[] = {"_scale_inv", "_scale", "_scales", ".scale", ".absmax"};
-    static const char *const siblings[] = {"scale", "scales", "scale_weight", "weight_scale"};
-    const char *last_dot = strrchr(name, '.');
-    int stem_length = last_dot ? (int)(last_dot - name) + 1 : 0;
-    rt_text candidate = {0};
-    *scale = NULL;
-    for (size_t i = 0; !*scale && i < RT_COUNT_OF(endings) + RT_COUNT_OF(siblings); i++) {
-        candidate.size = 0;
-        if (i < RT_COUNT_OF(endings))
-            rt_text_format(&candidate, "%s%s", name, endings[i]);
-        else
-            rt_text_format(&candidate, "%.*s%s", stem_length, name,
-                           siblings[i - RT_COUNT_OF(endings)]);
-        if (!candidate.failed && strcmp(candidate.bytes, name) != 0)
-            *scale = rt_catalog_find(catalog, candidate.bytes);
-    }
-    rt_status status = rt_text_status(&candidate, err);
-    rt_text_free(&candidate);
-    return status;
+    return rt_dtype_is_float(dtype) && rt_dtype_bits(dtype) == 8;
 }
 
-/* Earlier rules may have dropped or renamed a scale, so the source itself is searched. */
-static rt_status refuse_scaled(const rt_catalog *source, const rt_entry *entry, rt_error *err)
+static rt_status check_form(const rt_catalog *in, const rt_quantisation *quantisation,
+                            rt_dtype dtype, rt_error *err)
 {
-    const rt_entry *scale;
-    RT_TRY(rt_catalog_find_scale(source, entry->label.name, &scale, err));
-    if (!scale)
-        return RT_OK;
-    rt_error_set(
-        err, RT_ERR_UNSUPPORTED,
-        "is quantised, and a cast without its scale '%s' would give wrong values; leave it "
-        "as it is with --keep-dtype",
-        scale->label.name);
-    rt_entry_blame(entry, err);
-    return RT_ERR_UNSUPPORTED;
-}
-
-/* Rules share pieces, so a narrow tensor that is to be cast is known again by their address. */
-static rt_status check_quantised(const rt_catalog *out, rt_map *narrow, rt_error *err)
-{
-    for (size_t i = 0; i < out->entries.count; i++) {
-        rt_entry *entry = out->entries.items[i];
-        if (entry->cast_to && entry->piece_count && rt_dtype_bits(entry->dtype) <= 8)
-            RT_TRY(rt_map_put_address(narrow, entry->pieces, entry, err));
-    }
-    for (const rt_catalog *stage = out->parent; narrow->count && stage; stage = stage->parent) {
-        for (size_t i = 0; i < stage->entries.count; i++) {
-            const rt_entry *entry = stage->entries.items[i];
-            if (entry->piece_count && rt_map_get_address(narrow, entry->pieces))
-                RT_TRY(refuse_scaled(stage, entry, err));
-        }
-    }
+    if (quantisation->kind == RT_OTHER_QUANTISATION)
+        return rt_fail(err, RT_ERR_UNSUPPORTED,
+                       "%s: is quantised with %s, and a cast would give wrong values; without "
+                       "--dtype it is copied unchanged",
+                       in->origin.path, quantisation->name);
+    if (quantisation->kind == RT_BLOCK_FP8 && is_fp8(dtype))
+        return rt_fail(err, RT_ERR_UNSUPPORTED,
+                       "%s: block-scaled fp8 dequantises to bf16, f16, f32 or f64, not to %s",
+                       in->origin.path, rt_dtype_name(dtype));
     return RT_OK;
 }
 
-static rt_status mark(rt_entry *entry, rt_dtype dtype, rt_error *err)
+/* Why a cast would make nonsense of a tensor's values. The message lacks the tensor. */
+static rt_status check_castable(const rt_quantisation *quantisation, const rt_entry *entry,
+                                rt_error *err)
 {
-    if (!rt_dtype_is_packed(entry->dtype)) {
+    const rt_entry *scale = entry->scale;
+    if (rt_dtype_is_packed(entry->dtype))
+        return rt_fail(err, RT_ERR_UNSUPPORTED,
+                       "%s values are quantised, and mean nothing without their scales",
+                       rt_dtype_name(entry->dtype));
+    if (scale && !entry->block)
+        return rt_fail(err, RT_ERR_UNSUPPORTED,
+                       "is quantised, and a cast without its scale '%s' would give wrong values",
+                       scale->label.name);
+    if (scale && (!is_fp8(entry->dtype) || !rt_dtype_is_float(scale->dtype) ||
+                  rt_dtype_is_packed(scale->dtype)))
+        return rt_fail(err, RT_ERR_UNSUPPORTED,
+                       "is %s with a block scale in %s, but only fp8 with floating-point scales "
+                       "can be dequantised",
+                       rt_dtype_name(entry->dtype), rt_dtype_name(scale->dtype));
+    if (scale || quantisation->kind != RT_BLOCK_FP8 || !rt_entry_bytes(entry))
+        return RT_OK;
+    if (rt_ends_with(entry->label.name, RT_SCALE_ENDING))
+        return rt_fail(err, RT_ERR_FORMAT, "is a scale whose weight is missing");
+    if (is_fp8(entry->dtype))
+        return rt_fail(err, RT_ERR_FORMAT,
+                       "is quantised, but its scale '%s" RT_SCALE_ENDING "' is missing",
+                       entry->label.name);
+    return RT_OK;
+}
+
+static rt_status mark(const rt_quantisation *quantisation, rt_entry *entry, rt_dtype dtype,
+                      rt_error *err)
+{
+    rt_status status = check_castable(quantisation, entry, err);
+    if (status == RT_OK) {
         entry->cast_to = dtype;
         return RT_OK;
     }
-    rt_error_set(err, RT_ERR_UNSUPPORTED,
-                 "%s values are quantised, and mean nothing without their scales; leave them as "
-                 "they are with --keep-dtype",
-                 rt_dtype_name(entry->dtype));
+    rt_error_append(err, "; leave it as it is with --keep-dtype");
     rt_entry_blame(entry, err);
-    return RT_ERR_UNSUPPORTED;
+    return status;
+}
+
+static rt_status forget_quantisation(rt_catalog *out, rt_error *err)
+{
+    for (size_t i = 0; i < out->entries.count; i++) {
+        const rt_entry *entry = out->entries.items[i];
+        if (!entry->cast_to && (entry->scale || is_fp8(entry->dtype)))
+            return rt_notes_add(&out->notes, err,
+                                "config.json keeps its quantization_config, since '%s' stays "
+                                "quantised",
+                                entry->label.name);
+    }
+    return rt_config_remove(out, "quantization_config", err);
 }
 
 rt_status rt_rule_cast(const rt_catalog *in, rt_dtype dtype, const char *const *keep,
@@ -91,16 +94,18 @@ rt_status rt_rule_cast(const rt_catalog *in, rt_dtype dtype, const char *const *
         return rt_fail(err, RT_ERR_ARG,
                        "--dtype must be f64, f32, f16, bf16, e4m3fn or e5m2, not %s",
                        rt_dtype_name(dtype) ? rt_dtype_name(dtype) : "an unknown type");
+    rt_quantisation quantisation;
+    RT_TRY(rt_quantisation_of(in, &quantisation, err));
+    RT_TRY(check_form(in, &quantisation, dtype, err));
     RT_TRY(rt_rule_check_globs(in, "--keep-dtype", keep, err));
     RT_TRY(rt_rule_relabel(in, NULL, NULL, out, err));
     for (size_t i = 0; i < out->entries.count; i++) {
         rt_entry *entry = out->entries.items[i];
-        if (rt_dtype_is_float(entry->dtype) && entry->dtype != dtype &&
-            !rt_any_glob_matches(keep, entry->label.name))
-            RT_TRY(mark(entry, dtype, err));
+        bool changes = entry->block || (rt_dtype_is_float(entry->dtype) && entry->dtype != dtype);
+        if (changes && !rt_any_glob_matches(keep, entry->label.name))
+            RT_TRY(mark(&quantisation, entry, dtype, err));
     }
-    rt_map narrow = {0};
-    rt_status status = check_quantised(out, &narrow, err);
-    rt_map_free(&narrow);
-    return status == RT_OK ? rt_config_set_dtype(out, dtype, err) : status;
+    if (quantisation.kind == RT_BLOCK_FP8)
+        RT_TRY(forget_quantisation(out, err));
+    return rt_config_set_dtype(out, dtype, err);
 }

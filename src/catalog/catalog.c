@@ -113,12 +113,18 @@ rt_entry *rt_catalog_find(const rt_catalog *catalog, const char *name)
     return rt_map_get(&catalog->by_name, name);
 }
 
+rt_status rt_catalog_share(rt_catalog *catalog, rt_entry *entry, rt_error *err)
+{
+    if (rt_catalog_find(catalog, entry->label.name))
+        return rt_fail(err, RT_ERR_FORMAT, "%s: name collision: two tensors are named '%s'",
+                       catalog->origin.path, entry->label.name);
+    RT_TRY(rt_map_put(&catalog->by_name, entry->label.name, entry, err));
+    return rt_list_push(&catalog->entries, entry, err);
+}
+
 rt_status rt_catalog_add(rt_catalog *catalog, const rt_label *label, rt_dtype dtype, int ndim,
                          const int64_t *shape, rt_entry **out, rt_error *err)
 {
-    if (rt_catalog_find(catalog, label->name))
-        return rt_fail(err, RT_ERR_FORMAT, "%s: name collision: two tensors are named '%s'",
-                       catalog->origin.path, label->name);
     rt_label own;
     RT_TRY(rt_label_copy(&catalog->arena, label, &own, err));
     rt_status status = rt_entry_new(&catalog->arena, &own, dtype, ndim, shape, out, err);
@@ -126,8 +132,7 @@ rt_status rt_catalog_add(rt_catalog *catalog, const rt_label *label, rt_dtype dt
         rt_error_prefix(err, "%s: ", catalog->origin.path);
         return status;
     }
-    RT_TRY(rt_map_put(&catalog->by_name, own.name, *out, err));
-    return rt_list_push(&catalog->entries, *out, err);
+    return rt_catalog_share(catalog, *out, err);
 }
 
 rt_status rt_catalog_add_borrowed(rt_catalog *catalog, const rt_label *label,

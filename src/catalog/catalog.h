@@ -96,6 +96,8 @@ rt_status rt_catalog_add(rt_catalog *catalog, const rt_label *label, rt_dtype dt
 /* The same tensor as `source`, from a catalog that outlives this one. `out` may be NULL. */
 rt_status rt_catalog_add_borrowed(rt_catalog *catalog, const rt_label *label,
                                   const rt_entry *source, rt_entry **out, rt_error *err);
+/* That very entry, which outlives the catalog and does not change any more. */
+rt_status rt_catalog_share(rt_catalog *catalog, rt_entry *entry, rt_error *err);
 /* The same tensor as `source`, from a draft. */
 rt_status rt_catalog_add_copy(rt_catalog *catalog, const rt_entry *source, rt_error *err);
 

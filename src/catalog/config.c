@@ -3,6 +3,7 @@
 #include "base/names.h"
 #include "base/numbers.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define LARGEST_CONFIG (64 * RT_MIB)
@@ -57,6 +58,23 @@ rt_status rt_companion_set(rt_catalog *catalog, const char *name, const rt_text 
     list[index] = added;
     origin->companions = list;
     origin->companion_count += index == origin->companion_count;
+    return RT_OK;
+}
+
+rt_status rt_companion_remove(rt_catalog *catalog, const char *name, rt_error *err)
+{
+    rt_origin *origin = &catalog->origin;
+    rt_companion *list =
+        rt_arena_alloc(&catalog->arena, origin->companion_count, sizeof *list, err);
+    if (!list)
+        return RT_ERR_NOMEM;
+    size_t kept = 0;
+    for (size_t i = 0; i < origin->companion_count; i++) {
+        if (strcmp(origin->companions[i].name, name) != 0)
+            list[kept++] = origin->companions[i];
+    }
+    origin->companions = list;
+    origin->companion_count = kept;
     return RT_OK;
 }
 
@@ -131,42 +149,105 @@ static bool names_float_type(const char *quote)
     return rt_dtype_parse(name, &dtype, NULL) == RT_OK && rt_dtype_is_float(dtype);
 }
 
-/* If the string at `quote` is a dtype's key, returns where the type's name starts. */
-static const char *dtype_value(const char *quote, size_t length)
+/* If the string at `quote` is this key of an object, returns where its value starts. */
+static const char *value_of(const char *quote, const char *key)
 {
-    if (strncmp(quote, "\"dtype\"", length) != 0 && strncmp(quote, "\"torch_dtype\"", length) != 0)
-        return NULL;
+    size_t length = string_length(quote);
     const char *colon = quote + length + strspn(quote + length, json_space);
-    if (*colon != ':')
+    if (length != strlen(key) + 2 || !rt_starts_with(quote + 1, key) || *colon != ':')
         return NULL;
-    const char *value = colon + 1 + strspn(colon + 1, json_space);
-    return *value == '"' && names_float_type(value) ? value : NULL;
+    return colon + 1 + strspn(colon + 1, json_space);
 }
 
-static bool replace_dtypes(const rt_text *config, rt_dtype dtype, rt_text *out)
+/* A part of the config's text that is to be replaced. */
+typedef struct span {
+    const char *start, *end;
+} span;
+
+/* Looks at the string at `quote`. `floor` is where the text that can still be changed begins. */
+typedef bool (*span_finder)(const char *floor, const char *quote, const char *key, span *out);
+
+static bool find_dtype_name(const char *floor, const char *quote, const char *key, span *out)
 {
-    const char *copied = config->bytes;
-    for (const char *at = copied; (at = strchr(at, '"'));) {
-        const char *value = dtype_value(at, string_length(at));
-        if (value) {
-            rt_text_add(out, copied, (size_t)(value - copied));
-            rt_json_add_string(out, rt_dtype_traits_of(dtype)->torch_name);
-            at = value;
-            copied = value + string_length(value);
-        }
-        at += string_length(at);
-    }
-    rt_text_add(out, copied, config->size - (size_t)(copied - config->bytes));
-    return copied != config->bytes;
+    (void)floor;
+    const char *value = value_of(quote, key);
+    if (!value || *value != '"' || !names_float_type(value))
+        return false;
+    *out = (span){value, value + string_length(value)};
+    return true;
 }
 
-rt_status rt_config_set_dtype(rt_catalog *catalog, rt_dtype dtype, rt_error *err)
+/* The comma or the brace that follows a member's value. */
+static const char *end_of_member(const char *at)
+{
+    for (long depth = 0; *at && (depth || (*at != ',' && *at != '}'));) {
+        depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
+        at += *at == '"' ? string_length(at) : 1;
+    }
+    return at;
+}
+
+static const char *before_space(const char *floor, const char *at)
+{
+    while (at > floor && strchr(json_space, at[-1]))
+        at--;
+    return at;
+}
+
+/* A member goes with the comma before it; the first of an object, with the one after it. */
+static bool find_member(const char *floor, const char *quote, const char *key, span *out)
+{
+    const char *value = value_of(quote, key);
+    if (!value)
+        return false;
+    const char *start = before_space(floor, quote), *end = end_of_member(value);
+    if (start > floor && start[-1] == ',')
+        *out = (span){start - 1, before_space(value, end)};
+    else
+        *out = (span){start, end + (*end == ',')};
+    return true;
+}
+
+static bool replace_spans(const char *config, span_finder find, const char *key,
+                          const char *replacement, rt_text *out)
+{
+    const char *copied = config;
+    for (const char *at = config; (at = strchr(at, '"'));) {
+        span found;
+        if (!find(copied, at, key, &found)) {
+            at += string_length(at);
+            continue;
+        }
+        rt_text_add(out, copied, (size_t)(found.start - copied));
+        rt_text_put(out, replacement);
+        at = copied = found.end;
+    }
+    rt_text_put(out, copied);
+    return copied != config;
+}
+
+static rt_status edit_config(rt_catalog *catalog, span_finder find, const char *key,
+                             const char *replacement, rt_error *err)
 {
     rt_text config = {0}, changed = {0};
     rt_status status = rt_companion_read(catalog, "config.json", &config, err);
-    if (status == RT_OK && config.bytes && replace_dtypes(&config, dtype, &changed))
+    if (status == RT_OK && config.bytes &&
+        replace_spans(config.bytes, find, key, replacement, &changed))
         status = rt_companion_set(catalog, "config.json", &changed, err);
     rt_text_free(&config);
     rt_text_free(&changed);
     return status;
+}
+
+rt_status rt_config_set_dtype(rt_catalog *catalog, rt_dtype dtype, rt_error *err)
+{
+    char name[40];
+    (void)snprintf(name, sizeof name, "\"%s\"", rt_dtype_traits_of(dtype)->torch_name);
+    RT_TRY(edit_config(catalog, find_dtype_name, "dtype", name, err));
+    return edit_config(catalog, find_dtype_name, "torch_dtype", name, err);
+}
+
+rt_status rt_config_remove(rt_catalog *catalog, const char *key, rt_error *err)
+{
+    return edit_config(catalog, find_member, key, "", err);
 }

@@ -46,6 +46,11 @@ typedef struct rt_entry {
     rt_piece *pieces;
     size_t piece_count, piece_capacity;
     size_t tie; /* Entries that share a value other than 0 are one tensor under several names. */
+    /* While rules run, a quantised weight carries its scale. In a plan's source, it is multiplied
+     * by it. `block` is how many elements along each axis share a scale; NULL if that is unknown.
+     */
+    const struct rt_entry *scale;
+    const int64_t *block;
 } rt_entry;
 
 static inline rt_dtype rt_entry_final_dtype(const rt_entry *entry)

@@ -12,15 +12,16 @@
 
 /* Tensors that give a form away, the most telling first. */
 static const struct {
-    const char *glob, *name;
+    const char *ending, *name;
 } telltales[] = {
-    {"*.g_idx", "GPTQ"},
-    {"*.qweight", "GPTQ or AWQ"},
-    {"*.quant_state.bitsandbytes__*", "bitsandbytes"},
-    {"*.weight.absmax", "bitsandbytes"},
-    {"*.SCB", "bitsandbytes"},
-    {"*.weight_packed", "compressed-tensors"},
-    {"*weight" RT_SCALE_ENDING, "fp8 scales whose weight_block_size no config.json gives"},
+    {".g_idx", "GPTQ"},
+    {".qweight", "GPTQ or AWQ"},
+    {".quant_state.bitsandbytes__nf4", "bitsandbytes"},
+    {".quant_state.bitsandbytes__fp4", "bitsandbytes"},
+    {".weight.absmax", "bitsandbytes"},
+    {".SCB", "bitsandbytes"},
+    {".weight_packed", "compressed-tensors"},
+    {"weight" RT_SCALE_ENDING, "fp8 scales whose weight_block_size no config.json gives"},
 };
 
 static void name_other(rt_quantisation *out, const char *name)
@@ -29,18 +30,27 @@ static void name_other(rt_quantisation *out, const char *name)
     (void)snprintf(out->name, sizeof out->name, "%s", name);
 }
 
-static void ask_names(const rt_catalog *catalog, rt_quantisation *out)
+static size_t best_telltale(const rt_catalog *catalog, size_t best)
 {
-    size_t best = RT_COUNT_OF(telltales);
-    for (const rt_catalog *stage = catalog; stage; stage = stage->parent) {
-        for (size_t i = 0; i < stage->entries.count; i++) {
-            for (size_t t = 0; t < best; t++) {
-                if (rt_glob_matches(telltales[t].glob, stage->entries.items[i]->label.name))
-                    best = t;
-            }
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        for (size_t t = 0; t < best; t++) {
+            if (rt_ends_with(catalog->entries.items[i]->label.name, telltales[t].ending))
+                best = t;
         }
     }
-    if (best < RT_COUNT_OF(telltales))
+    return best;
+}
+
+/* fp8 scales count only while they are there: dequantising leaves them behind in the parents. */
+static void ask_names(const rt_catalog *catalog, rt_quantisation *out)
+{
+    const size_t none = RT_COUNT_OF(telltales), fp8 = none - 1;
+    size_t best = best_telltale(catalog, none);
+    for (const rt_catalog *stage = catalog->parent; stage; stage = stage->parent) {
+        size_t found = best_telltale(stage, fp8);
+        best = found < fp8 ? RT_MIN(found, best) : best;
+    }
+    if (best != none)
         name_other(out, telltales[best].name);
 }
 
@@ -142,4 +152,22 @@ rt_status rt_block_scale_of(const rt_catalog *catalog, const rt_quantisation *qu
                  quantisation->block[1], rt_show_dims(weight->ndim, weight->shape).text);
     rt_entry_blame(found, err);
     return RT_ERR_FORMAT;
+}
+
+rt_status rt_check_movable(const rt_quantisation *quantisation, const rt_entry *entry,
+                           rt_error *err)
+{
+    if (quantisation->kind == RT_OTHER_QUANTISATION)
+        rt_error_set(err, RT_ERR_UNSUPPORTED, "the model is quantised with %s", quantisation->name);
+    else if (entry->scale && !entry->block)
+        rt_error_set(err, RT_ERR_UNSUPPORTED, "has a scale '%s' of an unknown form",
+                     entry->scale->label.name);
+    else if (rt_dtype_is_packed(entry->dtype) ||
+             (entry->scale && rt_dtype_is_packed(entry->scale->dtype)))
+        rt_error_set(err, RT_ERR_UNSUPPORTED, "has values that are packed into bytes");
+    else
+        return RT_OK;
+    rt_error_append(err, ", so rules can only rename or drop it");
+    rt_entry_blame(entry, err);
+    return RT_ERR_UNSUPPORTED;
 }

@@ -31,4 +31,8 @@ rt_status rt_block_scale_of(const rt_catalog *catalog, const rt_quantisation *qu
 /* How many elements along an axis of a weight share one scale. */
 int64_t rt_block_length(const rt_quantisation *quantisation, int ndim, int axis);
 
+/* Fails if rearranging a tensor could part it from what gives its values their meaning. */
+rt_status rt_check_movable(const rt_quantisation *quantisation, const rt_entry *entry,
+                           rt_error *err);
+
 #endif

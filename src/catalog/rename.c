@@ -9,8 +9,8 @@
 typedef struct renaming {
     rt_pattern *pattern;
     const char *replacement;
-    rt_text name, key_text;
-    RT_LIST(rt_key) keys;
+    rt_text name;
+    rt_arena keys; /* Of the label in hand. */
     bool matched_any;
 } renaming;
 
@@ -69,22 +69,25 @@ static rt_key cut_key(char **rest, size_t parts, rt_key old)
 
 /* The keys around the change keep their nesting. So do those within it, if it has as many parts as
  * before; otherwise they become one key, or none. */
-static rt_status keep_nesting(renaming *rename, rt_label *label, rt_error *err)
+rt_status rt_label_rename(rt_arena *arena, const char *name, rt_label *label, rt_error *err)
 {
-    rename->keys.count = rename->key_text.size = 0;
-    rt_text_put(&rename->key_text, label->name);
-    RT_TRY(rt_text_status(&rename->key_text, err));
+    label->name = name;
+    if (!label->key_count)
+        return RT_OK;
+    char *rest = rt_arena_text(arena, name, strlen(name), err);
+    rt_key *keys = rt_arena_alloc(arena, label->key_count, sizeof *keys, err);
+    if (!rest || !keys)
+        return RT_ERR_NOMEM;
     change changed = find_change(label);
-    char *rest = rename->key_text.bytes;
+    size_t count = 0;
     for (size_t i = 0; i < label->key_count; i++) {
         size_t parts = count_parts(label->keys[i].text);
         if (i >= changed.first && i < changed.end && changed.new_parts != changed.old_parts)
             parts = i == changed.first ? changed.new_parts : 0;
         if (parts)
-            RT_TRY(rt_list_push(&rename->keys, cut_key(&rest, parts, label->keys[i]), err));
+            keys[count++] = cut_key(&rest, parts, label->keys[i]);
     }
-    label->keys = rename->keys.items;
-    label->key_count = rename->keys.count;
+    *label = (rt_label){name, keys, count};
     return RT_OK;
 }
 
@@ -99,8 +102,22 @@ static rt_status apply_renaming(void *context, rt_label *label, rt_error *err)
         return RT_OK;
     if (!rename->name.size)
         return rt_fail(err, RT_ERR_ARG, "'%s' would be left with no name", label->name);
-    label->name = rename->name.bytes;
-    return keep_nesting(rename, label, err);
+    rt_arena_free(&rename->keys);
+    return rt_label_rename(&rename->keys, rename->name.bytes, label, err);
+}
+
+rt_status rt_rule_replace(const rt_catalog *in, const char *regex, size_t length, const char *text,
+                          rt_catalog *out, bool *matched, rt_error *err)
+{
+    renaming rename = {.replacement = text};
+    rt_status status = rt_pattern_new(regex, length, &rename.pattern, err);
+    if (status == RT_OK)
+        status = rt_rule_relabel(in, apply_renaming, &rename, out, err);
+    *matched = rename.matched_any;
+    rt_pattern_free(rename.pattern);
+    rt_text_free(&rename.name);
+    rt_arena_free(&rename.keys);
+    return status;
 }
 
 static rt_status matches_nothing(const rt_catalog *in, const char *regex, size_t length,
@@ -123,18 +140,12 @@ rt_status rt_rule_rename(const rt_catalog *in, const char *rule, rt_catalog *out
         return rt_fail(err, RT_ERR_ARG, "--rename '%s' needs the form 'REGEX=>TEXT', in quotes",
                        rule);
 
-    renaming rename = {.replacement = arrow + 2};
     size_t regex_length = (size_t)(arrow - rule);
-    rt_status status = rt_pattern_new(rule, regex_length, &rename.pattern, err);
-    if (status == RT_OK)
-        status = rt_rule_relabel(in, apply_renaming, &rename, out, err);
-    if (status == RT_OK && !rename.matched_any)
+    bool matched;
+    rt_status status = rt_rule_replace(in, rule, regex_length, arrow + 2, out, &matched, err);
+    if (status == RT_OK && !matched)
         status = matches_nothing(in, rule, regex_length, err);
     if (status != RT_OK)
         rt_error_prefix(err, "--rename '%s': ", rule);
-    rt_pattern_free(rename.pattern);
-    rt_text_free(&rename.name);
-    rt_text_free(&rename.key_text);
-    free(rename.keys.items);
     return status;
 }

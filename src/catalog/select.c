@@ -34,8 +34,9 @@ static rt_status collision(const relabelling *job, const rt_entry *second, const
                    job->in->origin.path, first->label.name, second->label.name, taken->label.name);
 }
 
-static rt_status relabel_entry(const relabelling *job, const rt_entry *entry, rt_error *err)
+static rt_status relabel_entry(void *context, rt_entry *entry, rt_error *err)
 {
+    const relabelling *job = context;
     rt_label label = entry->label;
     if (job->relabel)
         RT_TRY(job->relabel(job->context, &label, err));
@@ -47,18 +48,30 @@ static rt_status relabel_entry(const relabelling *job, const rt_entry *entry, rt
     return rt_catalog_add_borrowed(job->out, &label, entry, NULL, err);
 }
 
+static rt_status walk(const relabelling *job, rt_entry_fn visit, void *context, rt_error *err)
+{
+    const rt_catalog *in = job->in;
+    size_t value = 0;
+    for (size_t i = 0; i <= in->entries.count; i++) {
+        for (; value < in->values.count && in->values.items[value].position <= i; value++)
+            RT_TRY(relabel_value(job, in->values.items[value], err));
+        if (i < in->entries.count)
+            RT_TRY(visit(context, in->entries.items[i], err));
+    }
+    return RT_OK;
+}
+
 rt_status rt_rule_relabel(const rt_catalog *in, rt_relabel_fn relabel, void *context,
                           rt_catalog *out, rt_error *err)
 {
     relabelling job = {in, relabel, context, out};
-    size_t value = 0;
-    for (size_t i = 0; i <= in->entries.count; i++) {
-        for (; value < in->values.count && in->values.items[value].position <= i; value++)
-            RT_TRY(relabel_value(&job, in->values.items[value], err));
-        if (i < in->entries.count)
-            RT_TRY(relabel_entry(&job, in->entries.items[i], err));
-    }
-    return RT_OK;
+    return walk(&job, relabel_entry, &job, err);
+}
+
+rt_status rt_rule_walk(const rt_catalog *in, rt_entry_fn visit, void *context, rt_catalog *out,
+                       rt_error *err)
+{
+    return walk(&(relabelling){.in = in, .out = out}, visit, context, err);
 }
 
 static bool matches_anything(const rt_catalog *in, const char *glob)

@@ -90,34 +90,37 @@ static rt_status scatter(const rt_workspace *space, const rt_operand *to, const 
     return RT_OK;
 }
 
-/* Finds the first element that overflowed, and says so. The message lacks the tensor. */
-static int64_t describe_overflow(rt_dtype from, rt_dtype to, const unsigned char *elements,
-                                 size_t count, rt_error *err)
+/* Finds the first element that overflows, and its value. */
+static int64_t find_overflow(rt_dtype from, rt_dtype to, const unsigned char *elements,
+                             size_t count, double *value)
 {
     size_t size = rt_dtype_size(from), at = 0;
     unsigned char result[16];
     while (at + 1 < count && !rt_cast(from, elements + at * size, to, result, 1))
         at++;
-    double value;
     if (from == RT_F64)
-        memcpy(&value, elements + at * size, size);
+        memcpy(value, elements + at * size, size);
     else
-        rt_cast(from, elements + at * size, RT_F64, &value, 1);
+        rt_cast(from, elements + at * size, RT_F64, value, 1);
+    return (int64_t)at;
+}
+
+/* The message lacks the tensor. */
+static void describe_overflow(double value, rt_dtype to, rt_error *err)
+{
     rt_error_set(
         err, RT_ERR_OVERFLOW,
         "the value %.9g overflows %s; leave the tensor as it is with --keep-dtype, or pass "
         "--allow-overflow",
         value, rt_dtype_name(to));
-    return (int64_t)at;
 }
 
-static rt_status band_overflowed(const rt_transfer *transfer, const rt_box *band,
-                                 const unsigned char *elements, rt_error *err)
+static rt_status band_overflowed(const rt_transfer *transfer, const rt_box *band, int64_t at,
+                                 double value, rt_error *err)
 {
     const rt_operand *from = &transfer->from;
     int ndim = from->entry->ndim;
-    int64_t at = describe_overflow(from->entry->dtype, transfer->to.entry->dtype, elements,
-                                   (size_t)rt_volume(ndim, band->extent), err);
+    describe_overflow(value, transfer->to.entry->dtype, err);
 
     rt_box element = {0}, part;
     for (int d = ndim - 1; d >= 0; d--) {
@@ -134,6 +137,42 @@ static rt_status band_overflowed(const rt_transfer *transfer, const rt_box *band
     return RT_ERR_OVERFLOW;
 }
 
+static rt_status cast_band(const rt_plan *plan, const rt_transfer *transfer, const rt_box *band,
+                           size_t count, const unsigned char *elements, unsigned char *cast,
+                           rt_error *err)
+{
+    rt_dtype from = transfer->from.entry->dtype, to = transfer->to.entry->dtype;
+    if (!rt_cast(from, elements, to, cast, count) || plan->opts.flags & RT_RUN_ALLOW_OVERFLOW)
+        return RT_OK;
+    double value;
+    int64_t at = find_overflow(from, to, elements, count, &value);
+    return band_overflowed(transfer, band, at, value, err);
+}
+
+static rt_status dequantise_band(const rt_plan *plan, const rt_workspace *space,
+                                 const rt_transfer *transfer, const rt_box *band,
+                                 const unsigned char *elements, unsigned char *cast, rt_error *err)
+{
+    const rt_entry *weight = transfer->from.entry;
+    rt_dtype scale_dtype = weight->scale->dtype, to = transfer->to.entry->dtype;
+    float *scales = (float *)(void *)(space->bands + transfer->scale_buffer);
+    unsigned char *stored = scale_dtype == RT_F32
+                                ? (unsigned char *)scales
+                                : (unsigned char *)(scales + transfer->scale_room);
+    rt_scaled_band scaled = {weight, band, elements, .scales = scales};
+    rt_scales_box(weight, band->start, band->extent, &scaled.scale_box);
+    RT_TRY(gather(space, &transfer->scales, &scaled.scale_box, stored,
+                  stored + transfer->scale_room * rt_dtype_size(scale_dtype), err));
+    if (scale_dtype != RT_F32)
+        rt_cast(scale_dtype, stored, RT_F32, scales,
+                (size_t)rt_volume(weight->ndim, scaled.scale_box.extent));
+    if (!rt_band_dequantise(&scaled, to, cast) || plan->opts.flags & RT_RUN_ALLOW_OVERFLOW)
+        return RT_OK;
+    double value;
+    int64_t at = rt_band_find_scaled_overflow(&scaled, to, &value);
+    return band_overflowed(transfer, band, at, value, err);
+}
+
 static rt_status move_band(const rt_plan *plan, const rt_workspace *space,
                            const rt_transfer *transfer, const rt_box *band, size_t count,
                            rt_error *err)
@@ -147,10 +186,9 @@ static rt_status move_band(const rt_plan *plan, const rt_workspace *space,
     }
     if (transfer->casts) {
         unsigned char *cast = target ? target : second;
-        if (rt_cast(transfer->from.entry->dtype, elements, transfer->to.entry->dtype, cast,
-                    count) &&
-            !(plan->opts.flags & RT_RUN_ALLOW_OVERFLOW))
-            return band_overflowed(transfer, band, elements, err);
+        RT_TRY(transfer->scales.entry
+                   ? dequantise_band(plan, space, transfer, band, elements, cast, err)
+                   : cast_band(plan, transfer, band, count, elements, cast, err));
         elements = cast;
     }
     return elements == target ? RT_OK : scatter(space, &transfer->to, band, elements, err);
@@ -203,7 +241,9 @@ rt_status rt_stretch_run(const rt_plan *plan, const rt_stretch *stretch, uint64_
     if (!rt_cast(from, stretch->from, to, stretch->to, stretch->count) ||
         plan->opts.flags & RT_RUN_ALLOW_OVERFLOW)
         return RT_OK;
-    describe_overflow(from, to, stretch->from, stretch->count, err);
+    double value;
+    find_overflow(from, to, stretch->from, stretch->count, &value);
+    describe_overflow(value, to, err);
     rt_error_prefix(err, "tensor '%s': ", stretch->name);
     return RT_ERR_OVERFLOW;
 }

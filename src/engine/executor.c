@@ -104,6 +104,20 @@ static rt_status settle(rt_plan *plan, rt_ledger *ledger, rt_error *err)
     return rt_ledger_settle(&plan->ledgers, ledger, space->stage, space->stage_size, err);
 }
 
+static bool find_failed_checksum(execution *run, const rt_operand *operand)
+{
+    for (size_t i = 0; i < operand->count; i++) {
+        rt_ledger *ledger = rt_ledgers_find(&run->plan->ledgers, operand->pieces[i]->view.storage);
+        rt_error err;
+        if (ledger && settle(run->plan, ledger, &err) == RT_ERR_CORRUPT) {
+            run->status = RT_ERR_CORRUPT;
+            run->error = err;
+            return true;
+        }
+    }
+    return false;
+}
+
 /* A flipped bit can show first as an overflow or as replicas that differ. A checksum that then
  * fails is the real cause, and names the right file. */
 static void prefer_failed_checksum(execution *run)
@@ -111,19 +125,8 @@ static void prefer_failed_checksum(execution *run)
     const rt_transfer *transfer = run->failed_transfer;
     if (!transfer || (run->status != RT_ERR_CORRUPT && run->status != RT_ERR_OVERFLOW))
         return;
-    size_t count = transfer->from.count + (transfer->is_visit ? transfer->to.count : 0);
-    for (size_t i = 0; i < count; i++) {
-        const rt_piece *piece = i < transfer->from.count
-                                    ? transfer->from.pieces[i]
-                                    : transfer->to.pieces[i - transfer->from.count];
-        rt_ledger *ledger = rt_ledgers_find(&run->plan->ledgers, piece->view.storage);
-        rt_error err;
-        if (ledger && settle(run->plan, ledger, &err) == RT_ERR_CORRUPT) {
-            run->status = RT_ERR_CORRUPT;
-            run->error = err;
-            return;
-        }
-    }
+    if (!find_failed_checksum(run, &transfer->from))
+        find_failed_checksum(run, transfer->is_visit ? &transfer->to : &transfer->scales);
 }
 
 static rt_status close_ledger(rt_plan *plan, rt_ledger *ledger, rt_error *err)

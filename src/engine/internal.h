@@ -20,7 +20,8 @@ typedef struct rt_operand {
 /* A box of one tensor, moved one band at a time. */
 typedef struct rt_transfer {
     rt_operand from;
-    rt_operand to; /* The destination; or for a visit, the second tensor if there is one. */
+    rt_operand to;     /* The destination; or for a visit, the second tensor if there is one. */
+    rt_operand scales; /* Of a source that is dequantised. */
     bool casts;
     bool is_visit;
     rt_band_visitor visit;
@@ -28,7 +29,9 @@ typedef struct rt_transfer {
     const int64_t *start, *extent;
     const int64_t *band;  /* The extent of each band, except at the far edges. */
     size_t second_buffer; /* Where it starts in a worker's memory. */
-    uint64_t tasks_end;   /* Bands are numbered through all transfers, and ours end here. */
+    size_t scale_buffer;  /* Likewise: `scale_room` in f32, then two copies as they are stored. */
+    size_t scale_room;
+    uint64_t tasks_end; /* Bands are numbered through all transfers, and ours end here. */
 } rt_transfer;
 
 /* Adjacent elements of host memory need no band: they go straight to their place. */
@@ -94,6 +97,28 @@ rt_status rt_piece_load(const rt_workspace *space, const rt_entry *entry, const 
 rt_status rt_piece_store(const rt_workspace *space, const rt_entry *entry, const rt_piece *piece,
                          const rt_box *part, const rt_box *band, const void *elements,
                          rt_error *err);
+
+/* scales.c */
+
+/* The box of a weight's scales that serves a box of its elements. */
+void rt_scales_box(const rt_entry *weight, const int64_t *start, const int64_t *extent,
+                   rt_box *out);
+/* The most scales that a band of this extent can need, wherever it starts. */
+int64_t rt_scales_per_band(const rt_entry *weight, const int64_t *band);
+
+/* A band of a weight and its scales, both in row-major order. */
+typedef struct rt_scaled_band {
+    const rt_entry *weight;
+    const rt_box *box;
+    const unsigned char *elements;
+    rt_box scale_box;
+    const float *scales;
+} rt_scaled_band;
+
+/* Returns whether a value overflowed. */
+bool rt_band_dequantise(const rt_scaled_band *band, rt_dtype dtype, unsigned char *to);
+/* The place of the first element that did, and its exact value. */
+int64_t rt_band_find_scaled_overflow(const rt_scaled_band *band, rt_dtype dtype, double *value);
 
 /* band.c */
 

@@ -96,16 +96,16 @@ static rt_status new_source(rt_plan *plan, const rt_entry *entry, rt_operand *ou
     return RT_OK;
 }
 
-/* Opens ledgers for the pieces that the transfer touches, and counts the bytes that it reads. */
-static rt_status account(rt_plan *plan, const rt_transfer *transfer, const rt_operand *operand,
-                         bool is_read, rt_error *err)
+/* Opens ledgers for the pieces that a box touches, and counts the bytes that are read. */
+static rt_status account(rt_plan *plan, const int64_t *start, const int64_t *extent,
+                         const rt_operand *operand, bool is_read, rt_error *err)
 {
     for (size_t i = 0; i < operand->count; i++) {
         const rt_entry *entry = operand->entry;
         const rt_piece *piece = operand->pieces[i];
         rt_box part;
-        if (!piece->view.storage || !rt_intersect(entry->ndim, piece->start, piece->extent,
-                                                  transfer->start, transfer->extent, &part))
+        if (!piece->view.storage ||
+            !rt_intersect(entry->ndim, piece->start, piece->extent, start, extent, &part))
             continue;
         uint64_t bytes =
             rt_dtype_bytes(entry->dtype, (uint64_t)rt_volume(entry->ndim, part.extent));
@@ -132,6 +132,22 @@ static void buffer_widths(const rt_transfer *transfer, size_t *first, size_t *re
         *rest = RT_MAX(*rest, to);
 }
 
+/* The bytes that each scale takes in a worker's memory. An element never needs more than one. */
+static size_t scale_width(const rt_transfer *transfer)
+{
+    const rt_entry *scales = transfer->scales.entry;
+    return scales ? sizeof(float) + 2 * rt_dtype_size(scales->dtype) : 0;
+}
+
+static rt_status plan_scales(rt_plan *plan, rt_transfer *transfer, rt_error *err)
+{
+    const rt_entry *weight = transfer->from.entry;
+    rt_box box;
+    rt_scales_box(weight, transfer->start, transfer->extent, &box);
+    transfer->scale_room = (size_t)rt_scales_per_band(weight, transfer->band);
+    return account(plan, box.start, box.extent, &transfer->scales, true, err);
+}
+
 static rt_status add_transfer(rt_plan *plan, rt_transfer transfer, rt_error *err)
 {
     const rt_entry *entry = transfer.from.entry;
@@ -140,8 +156,8 @@ static rt_status add_transfer(rt_plan *plan, rt_transfer transfer, rt_error *err
         return RT_ERR_NOMEM;
     size_t first, rest;
     buffer_widths(&transfer, &first, &rest);
-    rt_band_shape(&transfer, (int64_t)(plan->band_limit / RT_MAX(first + rest, 1) - CACHE_LINE),
-                  band);
+    size_t width = first + rest + scale_width(&transfer);
+    rt_band_shape(&transfer, (int64_t)(plan->band_limit / RT_MAX(width, 1) - CACHE_LINE), band);
 
     size_t count = rt_round_up((uint64_t)rt_volume(entry->ndim, band), CACHE_LINE);
     uint64_t bands = 1;
@@ -149,13 +165,17 @@ static rt_status add_transfer(rt_plan *plan, rt_transfer transfer, rt_error *err
         bands *= (uint64_t)rt_ceil_div(transfer.extent[d], band[d]);
     transfer.band = band;
     transfer.second_buffer = count * first;
+    transfer.scale_buffer = count * (first + rest);
     transfer.tasks_end = plan->band_count + bands;
-    RT_TRY(account(plan, &transfer, &transfer.from, true, err));
-    RT_TRY(account(plan, &transfer, &transfer.to, transfer.is_visit, err));
+    RT_TRY(account(plan, transfer.start, transfer.extent, &transfer.from, true, err));
+    RT_TRY(account(plan, transfer.start, transfer.extent, &transfer.to, transfer.is_visit, err));
+    if (transfer.scales.entry)
+        RT_TRY(plan_scales(plan, &transfer, err));
     RT_TRY(rt_list_push(&plan->transfers, transfer, err));
 
     plan->band_count += bands;
-    plan->band_memory = RT_MAX(plan->band_memory, count * (first + rest));
+    size_t memory = transfer.scale_buffer + transfer.scale_room * scale_width(&transfer);
+    plan->band_memory = RT_MAX(plan->band_memory, memory);
     plan->total_bytes +=
         rt_dtype_bytes(entry->dtype, (uint64_t)rt_volume(entry->ndim, transfer.extent));
     return RT_OK;
@@ -195,6 +215,15 @@ static rt_status pair_up(rt_plan *plan, const rt_entry **a, const rt_entry **b, 
     return rt_entry_bytes(first) ? rt_entries_as_bytes(&plan->arena, a, b, err) : RT_OK;
 }
 
+static rt_status add_scales(rt_plan *plan, const rt_entry *from, rt_dtype to, rt_operand *out,
+                            rt_error *err)
+{
+    if (!rt_dtype_is_float(to) || rt_dtype_bits(to) <= 8)
+        return rt_fail(err, RT_ERR_UNSUPPORTED, "tensor '%s': cannot dequantise to %s",
+                       from->label.name, rt_dtype_name(to));
+    return new_source(plan, from->scale, out, err);
+}
+
 rt_status rt_plan_add(rt_plan *plan, const rt_entry *from, const rt_entry *to, rt_error *err)
 {
     RT_TRY(pair_up(plan, &from, &to, err));
@@ -203,6 +232,8 @@ rt_status rt_plan_add(rt_plan *plan, const rt_entry *from, const rt_entry *to, r
     rt_transfer transfer = {
         .casts = from->dtype != to->dtype, .start = zeros, .extent = from->shape};
     RT_TRY(new_source(plan, from, &transfer.from, err));
+    if (from->scale)
+        RT_TRY(add_scales(plan, from, to->dtype, &transfer.scales, err));
     RT_TRY(rt_operand_new(&plan->arena, to, &transfer.to, err));
     bool wants_all = rt_operand_prove_cover(&transfer.to, NULL) == RT_OK;
     return wants_all ? add_transfer(plan, transfer, err) : add_each_box(plan, transfer, err);

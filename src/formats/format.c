@@ -7,6 +7,7 @@
 #include "formats/deepspeed/deepspeed.h"
 #include "formats/dtensor/dtensor.h"
 #include "formats/hub.h"
+#include "formats/meta.h"
 #include "formats/mindspore/mindspore.h"
 #include "formats/numpy/numpy.h"
 #include "formats/safetensors/safetensors.h"
@@ -20,16 +21,9 @@
 
 /* The first to claim a file or a folder reads it, so the particular comes before the general. */
 static const rt_format *const formats[] = {
-    &rt_format_deepspeed,
-    &rt_format_dcp,
-    &rt_format_hub_index,
-    &rt_format_dtensor,
-    &rt_format_dcp_safetensors,
-    &rt_format_mindspore,
-    &rt_format_safetensors,
-    &rt_format_torch,
-    &rt_format_npz,
-    &rt_format_npy,
+    &rt_format_deepspeed,       &rt_format_dcp,       &rt_format_hub_index,   &rt_format_dtensor,
+    &rt_format_dcp_safetensors, &rt_format_mindspore, &rt_format_safetensors, &rt_format_meta,
+    &rt_format_torch,           &rt_format_npz,       &rt_format_npy,
 };
 
 /* An ending with no format names one that we do not write. */

@@ -1,6 +1,7 @@
 #include "jobs/rewrite.h"
 
 #include "catalog/rules.h"
+#include "catalog/rules_file.h"
 #include "jobs/checkpoint.h"
 
 /* Makes the empty catalog that the next rule fills from its parent. */
@@ -18,6 +19,62 @@ static rt_status next_stage(rt_rewrite *rewrite, rt_catalog **stage, rt_error *e
 static bool has_items(const char *const *list)
 {
     return list && *list;
+}
+
+static void drop_stage(rt_rewrite *rewrite)
+{
+    rt_catalog *stage = rewrite->stages.items[--rewrite->stages.count];
+    rewrite->result = stage->parent;
+    rt_catalog_free(stage);
+}
+
+static rt_status apply_steps(rt_rewrite *rewrite, const rt_rules_file *file, rt_error *err)
+{
+    const rt_catalog *before = rewrite->result;
+    for (size_t i = 0; i < file->step_count; i++) {
+        rt_catalog *stage;
+        bool matched;
+        RT_TRY(next_stage(rewrite, &stage, err));
+        rt_status status = rt_step_apply(&file->steps[i], stage->parent, stage, &matched, err);
+        if (status != RT_OK) {
+            rt_rules_file_blame(file, i, err);
+            return status;
+        }
+        if (!matched)
+            drop_stage(rewrite);
+    }
+    if (rewrite->result == before)
+        return rt_fail(err, RT_ERR_ARG, "%s: no rule matches a tensor of %s", file->origin,
+                       before->origin.path);
+    return RT_OK;
+}
+
+static rt_status apply_rules_file(rt_rewrite *rewrite, const char *name, rt_error *err)
+{
+    /* Rules make pieces in proportion to shapes, which a small file can claim freely. */
+    RT_TRY(rt_catalog_check_expansion(rewrite->result, err));
+    rt_rules_file file;
+    rt_status status = rt_rules_file_open(name, &file, err);
+    if (status == RT_OK)
+        status = apply_steps(rewrite, &file, err);
+    rt_rules_file_free(&file);
+    return status;
+}
+
+/* The options that change more than names, during which a scale is part of its weight. */
+static rt_status change_tensors(rt_rewrite *rewrite, const rt_convert_opts *opts, rt_error *err)
+{
+    rt_catalog *stage;
+    RT_TRY(next_stage(rewrite, &stage, err));
+    RT_TRY(rt_rule_bind_scales(stage->parent, stage, err));
+    for (const char *const *name = opts->rules; has_items(name); name++)
+        RT_TRY(apply_rules_file(rewrite, *name, err));
+    if (opts->dtype) {
+        RT_TRY(next_stage(rewrite, &stage, err));
+        RT_TRY(rt_rule_cast(stage->parent, opts->dtype, opts->keep_dtype, stage, err));
+    }
+    RT_TRY(next_stage(rewrite, &stage, err));
+    return rt_rule_release_scales(stage->parent, stage, err);
 }
 
 rt_status rt_rewrite_run(const rt_catalog *source, const rt_convert_opts *opts, rt_rewrite *out,
@@ -42,10 +99,8 @@ rt_status rt_rewrite_run(const rt_catalog *source, const rt_convert_opts *opts, 
         RT_TRY(next_stage(out, &stage, err));
         RT_TRY(rt_rule_rename(stage->parent, *rule, stage, err));
     }
-    if (opts->dtype) {
-        RT_TRY(next_stage(out, &stage, err));
-        RT_TRY(rt_rule_cast(stage->parent, opts->dtype, opts->keep_dtype, stage, err));
-    }
+    if (has_items(opts->rules) || opts->dtype)
+        RT_TRY(change_tensors(out, opts, err));
     return rt_catalog_check_expansion(out->result, err);
 }
 

@@ -59,7 +59,7 @@ static rt_status add_misfit(const matching *job, const rt_slot *slot, const rt_s
 static rt_status check_scale(const matching *job, const rt_entry *entry, rt_dtype dtype,
                              rt_error *err)
 {
-    if (job->reader->opts.flags & RT_LOAD_ASSIGN || dtype == entry->dtype ||
+    if (job->reader->opts.flags & RT_LOAD_ASSIGN || dtype == entry->dtype || entry->scale ||
         rt_dtype_bits(entry->dtype) > 8)
         return RT_OK;
     const rt_entry *scale = NULL;

@@ -23,7 +23,7 @@ for source in tests/kernels/test_*.c; do
     echo "$program: passed"
 done
 
-for log in "$out"/test_{cast_isa,copy}.log; do
+for log in "$out"/test_{cast_isa,copy,dequantise}.log; do
     if ! grep -qx 'passed on neon' "$log"; then
         echo "$log: the NEON kernels did not run" >&2
         exit 1
