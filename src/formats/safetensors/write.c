@@ -33,20 +33,44 @@ static rt_status check_tensor(const rt_output_file *file, const rt_output_tensor
     return RT_OK;
 }
 
-/* Sets each offset within the data. The widest types go first, so that all are aligned. */
-static uint64_t order_data(rt_output_file *file)
+/* Sets each offset within the data, and tells whether every tensor is then aligned. */
+static bool lay_out_data(rt_output_tensor *const *order, size_t count, uint64_t *size)
 {
-    uint64_t offset = 0;
-    for (size_t width = 16; width--;) {
-        for (size_t i = 0; i < file->tensors.count; i++) {
-            rt_output_tensor *tensor = &file->tensors.items[i];
-            if (rt_dtype_size(tensor->entry->dtype) == width) {
-                tensor->offset = offset;
-                offset += tensor->size;
-            }
-        }
+    bool aligned = true;
+    *size = 0;
+    for (size_t i = 0; i < count; i++) {
+        aligned &= *size % RT_MAX(rt_dtype_size(order[i]->entry->dtype), 1) == 0;
+        order[i]->offset = *size;
+        *size += order[i]->size;
     }
-    return offset;
+    return aligned;
+}
+
+static int widest_first(const void *left, const void *right)
+{
+    const rt_output_tensor *a = *(rt_output_tensor *const *)left;
+    const rt_output_tensor *b = *(rt_output_tensor *const *)right;
+    int order = RT_ORDER(rt_dtype_size(b->entry->dtype), rt_dtype_size(a->entry->dtype));
+    return order ? order : RT_ORDER(a, b);
+}
+
+/* The tensors keep their own order if that aligns them all; otherwise the widest go first.
+ * MindSpore refuses a header in another order than the data, so the file's state is that order;
+ * except in a rank file, whose header gives the merged model its order. */
+static rt_status order_data(rt_output *output, rt_output_file *file, uint64_t *size, rt_error *err)
+{
+    size_t count = file->tensors.count;
+    rt_output_tensor **order = rt_arena_alloc(&output->target->arena, count, sizeof *order, err);
+    if (!order)
+        return RT_ERR_NOMEM;
+    for (size_t i = 0; i < count; i++)
+        order[i] = &file->tensors.items[i];
+    if (!lay_out_data(order, count, size)) {
+        qsort((void *)order, count, sizeof *order, widest_first);
+        lay_out_data(order, count, size);
+    }
+    file->state = has_rank_files(output) ? NULL : (void *)order;
+    return RT_OK;
 }
 
 static void add_pair(rt_text *header, const char *key, const char *value)
@@ -78,8 +102,9 @@ static void add_metadata(const rt_origin *origin, const char *rank_entry, rt_tex
 
 static void add_tensors(const rt_output_file *file, uint64_t data_start, rt_text *header)
 {
+    rt_output_tensor *const *order = file->state;
     for (size_t i = 0; i < file->tensors.count; i++) {
-        const rt_output_tensor *tensor = &file->tensors.items[i];
+        const rt_output_tensor *tensor = order ? order[i] : &file->tensors.items[i];
         uint64_t begin = tensor->offset - data_start;
         rt_text_put(header, ",");
         rt_json_add_string(header, tensor->entry->label.name);
@@ -115,7 +140,8 @@ static rt_status arrange_file(rt_output *output, rt_output_file *file, rt_error 
 {
     for (size_t i = 0; i < file->tensors.count; i++)
         RT_TRY(check_tensor(file, &file->tensors.items[i], err));
-    uint64_t data_size = order_data(file);
+    uint64_t data_size;
+    RT_TRY(order_data(output, file, &data_size, err));
 
     rt_text header = {0};
     rt_status status = build_header(output, file, 0, 0, &header, err);
