@@ -153,7 +153,7 @@ def test_any_damage_fails_the_checksum(tmp_path, ending):
     path = tmp_path / f"a.{ending}"
     tensors = {"z": np.float32([1, 2]), "layer": np.arange(9, dtype=np.int16)}
     mindspore("save", path, tensors, crc_check=True, append_dict={"step_num": 1875, "ok": True})
-    assert "no checksum" not in run("verify", path).stdout
+    assert "1 checksum" in run("verify", path).stdout
     assert "unchecked" in run("convert", path, tmp_path / "z.safetensors", "--include", "z").stderr
     assert "crc_num" not in support.read_raw(tmp_path / "z.safetensors")[0]["__metadata__"]
 

@@ -161,7 +161,7 @@ static const char *const own_files[] = {"rank_[0-9]",
                                         "checkpoint_[0-9]*.ckpt",
                                         UNIFIED_INDEX,
                                         UNIFIED_REST,
-                                        "part[0-9]*.safetensors",
+                                        RT_UNIFIED_PARTS,
                                         NULL};
 
 const rt_format rt_format_mindspore = {

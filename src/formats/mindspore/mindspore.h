@@ -32,6 +32,9 @@ enum {
  * the tensor's name to this type. */
 #define RT_CKPT_INT4 "Int4"
 
+/* The files into which unified_safetensors() merges the ranks. */
+#define RT_UNIFIED_PARTS "part[0-9]*.safetensors"
+
 typedef struct rt_ckpt_type {
     const char *name;
     rt_dtype dtype;

@@ -2,6 +2,7 @@
  * order of the names. So the tensors are moved onto one storage that reads as just that. */
 #include "formats/mindspore/mindspore.h"
 
+#include "base/names.h"
 #include "base/numbers.h"
 #include "formats/safetensors/safetensors.h"
 
@@ -116,6 +117,12 @@ rt_status rt_mindspore_take_crc(rt_catalog *catalog, rt_error *err)
     RT_TRY(rt_safetensors_take_metadata(catalog, RT_CKPT_CRC_MARK, &text, err));
     if (!text)
         return RT_OK;
+    if (rt_glob_matches(RT_UNIFIED_PARTS, rt_path_base(catalog->origin.path)))
+        return rt_notes_add(
+            &catalog->notes, err,
+            "%s: crc_num goes unchecked, since unified_safetensors() copies it from "
+            "a rank's file",
+            catalog->origin.path);
     char *end;
     unsigned long long crc = strtoull(text, &end, 10);
     if (end == text || *end || crc > UINT32_MAX)
