@@ -4,8 +4,7 @@
 
 #include <inttypes.h>
 
-/* With at most 2^16 ranks, the multiple that a section is padded to stays under 2^62. */
-#define LARGEST_STEP (1 << 23)
+#define LARGEST_STEP INT32_MAX
 
 /* A missing key reads as 0. */
 static rt_status read_step(const json_t *json, const char *key, int64_t *out, rt_error *err)
@@ -72,15 +71,9 @@ rt_status rt_sections_read(const json_t *json, rt_arena *arena, rt_layout_rule *
     return rule->sections ? RT_OK : RT_ERR_NOMEM;
 }
 
-static int64_t least_common_multiple(int64_t a, int64_t b)
+static int64_t common_divisor(int64_t a, int64_t b)
 {
-    int64_t divisor = a;
-    for (int64_t rest = b; rest;) {
-        int64_t next = divisor % rest;
-        divisor = rest;
-        rest = next;
-    }
-    return a / divisor * b;
+    return b ? common_divisor(b, a % b) : a;
 }
 
 /* Padding also evens out the parts, which is what it is for. */
@@ -88,8 +81,10 @@ static rt_status pad(const rt_layout_rule *rule, int64_t *size, rt_error *err)
 {
     const rt_sections *sections = rule->sections;
     int64_t even = rt_layout_part_count(rule, sections->dim) * RT_MAX(sections->unit, 1);
-    int64_t multiple = least_common_multiple(sections->pad_to, even);
-    if (rt_mul_overflows(rt_ceil_div(*size, multiple), multiple, size))
+    int64_t multiple;
+    if (rt_mul_overflows(even / common_divisor(even, sections->pad_to), sections->pad_to,
+                         &multiple) ||
+        rt_mul_overflows(rt_ceil_div(*size, multiple), multiple, size))
         return rt_fail(err, RT_ERR_LIMIT, "the padded size is too large");
     return RT_OK;
 }
