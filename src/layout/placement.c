@@ -2,6 +2,7 @@
 
 #include "base/names.h"
 #include "base/numbers.h"
+#include "catalog/rules.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -22,43 +23,67 @@ rt_status rt_weight_of_scale(const rt_catalog *catalog, const rt_entry *entry,
     return status;
 }
 
-static bool cuts_anything(const rt_layout_rule *rule)
+static rt_status check_beside(const rt_layout *layout, const rt_entry *weight, const rt_entry *scale,
+                              rt_error *err)
 {
-    for (int d = 0; d < rule->split_count; d++) {
-        if (rt_layout_part_count(rule, d) > 1)
-            return true;
+    if (scale->ndim != weight->ndim || rt_layout_find(layout, scale->label.name)->split_count)
+        return RT_OK;
+    const rt_layout_rule *rule = rt_layout_find(layout, weight->label.name);
+    for (int d = 0; d < weight->ndim; d++) {
+        if (rt_layout_part_count(rule, d) > 1 && scale->shape[d] > 1)
+            return rt_fail(err, RT_ERR_ARG,
+                           "%s: tensor '%s' is split, but its scale '%s' is not, and its blocks are "
+                           "not known here; give the scale a rule of its own",
+                           layout->origin, weight->label.name, scale->label.name);
     }
-    return false;
+    return RT_OK;
+}
+
+static rt_status find_any_scale(const rt_catalog *catalog, const rt_entry *entry,
+                                const rt_entry **scale, rt_error *err)
+{
+    *scale = NULL;
+    if (rt_dtype_bits(entry->dtype) > 8)
+        return RT_OK;
+    return rt_catalog_find_scale(catalog, entry->label.name, scale, err);
 }
 
 rt_status rt_layout_check_scale(const rt_layout *layout, const rt_catalog *catalog,
                                 const rt_entry *entry, rt_error *err)
 {
-    const rt_entry *weight;
-    RT_TRY(rt_weight_of_scale(catalog, entry, &weight, err));
-    if (!weight || entry->ndim < 2 || rt_layout_find(layout, entry->label.name)->split_count ||
-        !cuts_anything(rt_layout_find(layout, weight->label.name)))
+    const rt_entry *scale;
+    RT_TRY(find_any_scale(catalog, entry, &scale, err));
+    return scale ? check_beside(layout, entry, scale, err) : RT_OK;
+}
+
+/* Finds the weight that `entry` is the block scale of; NULL if there is none. */
+static rt_status find_leader(rt_placement *place, const rt_entry *entry, const rt_entry **weight,
+                             rt_error *err)
+{
+    RT_TRY(rt_weight_of_scale(place->catalog, entry, weight, err));
+    if (!*weight)
         return RT_OK;
-    return rt_fail(err, RT_ERR_ARG,
-                   "%s: tensor '%s' is split, but its block scale '%s' is not, and the block size "
-                   "is not known here; give the scale a rule of its own",
-                   layout->origin, weight->label.name, entry->label.name);
+    if (!place->knows_quantisation)
+        RT_TRY(rt_quantisation_of(place->catalog, &place->quantisation, err));
+    place->knows_quantisation = true;
+    const rt_entry *scale;
+    RT_TRY(rt_block_scale_of(place->catalog, &place->quantisation, *weight, &scale, err));
+    *weight = scale ? *weight : NULL;
+    return RT_OK;
 }
 
 rt_status rt_placement_choose(rt_placement *place, const rt_entry *entry, rt_error *err)
 {
-    const rt_entry *weight, *scale = NULL;
-    RT_TRY(rt_weight_of_scale(place->catalog, entry, &weight, err));
-    if (weight && !place->knows_quantisation) {
-        RT_TRY(rt_quantisation_of(place->catalog, &place->quantisation, err));
-        place->knows_quantisation = true;
-    }
-    if (weight)
-        RT_TRY(rt_block_scale_of(place->catalog, &place->quantisation, weight, &scale, err));
+    RT_TRY(find_leader(place, entry, &place->weight, err));
     place->entry = entry;
-    place->weight = scale ? weight : NULL;
-    place->rule = rt_layout_find(place->layout, (scale ? weight : entry)->label.name);
-    return scale ? RT_OK : rt_layout_check_scale(place->layout, place->catalog, entry, err);
+    place->rule = rt_layout_find(place->layout, (place->weight ? place->weight : entry)->label.name);
+
+    const rt_entry *scale, *leader;
+    RT_TRY(find_any_scale(place->catalog, entry, &scale, err));
+    if (!scale)
+        return RT_OK;
+    RT_TRY(find_leader(place, scale, &leader, err));
+    return leader ? RT_OK : check_beside(place->layout, entry, scale, err);
 }
 
 static rt_status cut_inside_block(const rt_placement *place, int dim, int64_t index, rt_error *err)

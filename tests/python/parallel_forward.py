@@ -14,7 +14,7 @@ from torch.nn import functional
 def read_folder(folder):
     ranks = [
         {
-            name.removeprefix("model.").removeprefix("transformer."): tensor.double()
+            name.removeprefix("model.").removeprefix("transformer."): tensor
             for name, tensor in load_file(path).items()
         }
         for path in sorted(folder.glob("rank-*.safetensors"))
@@ -72,7 +72,7 @@ def linear(rank, name, x):
 
 def rotate(x, theta):
     _, length, size = x.shape
-    angles = torch.arange(length)[:, None] * theta ** (-torch.arange(0, size, 2).double() / size)
+    angles = torch.arange(length)[:, None] * theta ** (-torch.arange(0, size, 2) / size)
     a, b = x.chunk(2, -1)
     cos, sin = angles.cos(), angles.sin()
     return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
@@ -115,7 +115,10 @@ class Decoder:
         if f"{at}.experts.gate_up_proj" in rank:
             gate, up = (x @ rank[f"{at}.experts.gate_up_proj"][index].T).chunk(2, -1)
             return self.gated(gate, up, rank[f"{at}.experts.down_proj"][index])
-        w1, w2, w3 = (rank[f"{at}.experts.{index}.w{number}.weight"] for number in (1, 2, 3))
+        if f"{at}.experts.w1.weight" in rank:
+            w1, w2, w3 = (rank[f"{at}.experts.w{number}.weight"][index] for number in (1, 2, 3))
+        else:
+            w1, w2, w3 = (rank[f"{at}.experts.{index}.w{number}.weight"] for number in (1, 2, 3))
         return self.gated(x @ w1.T, x @ w3.T, w2)
 
     def mixture(self, rank, at, x):

@@ -222,3 +222,12 @@ def test_without_a_block_size_a_scale_needs_its_own_rule(tmp_path):
     assert "a rule of its own" in refused(bare, tmp_path / "out", "--src-layout", weight_only)
     run("convert", bare, tmp_path / "out.safetensors", "--src-layout", tmp_path / "ranks.json")
     assert_same(load(tmp_path / "out.safetensors"), tensors)
+
+
+def test_a_scale_of_another_form_is_not_left_whole_across_a_cut(tmp_path):
+    tensors = {"w": np.ones((4, 6), np.int8), "w_scale": np.arange(4.0)[:, None]}
+    source = save(tmp_path / "in.safetensors", tensors)
+    rows = write_json(tmp_path / "l", layout_of(2))
+    assert "its scale 'w_scale' is not" in refused(source, tmp_path / "out", "--layout", rows)
+    for rank in split(tmp_path / "columns", source, layout_of(2, split=[None, "tp"])):
+        assert_same(rank, tensors | {"w": tensors["w"][:, :3]})

@@ -166,6 +166,23 @@ def test_block_scales_follow_their_weights_and_limit_the_degrees(tmp_path, fp8):
     assert message.endswith("degrees that can work: 1, 2, 3, 6\n")
 
 
+def test_dequantising_lifts_that_limit(tmp_path, fp8):
+    model, tensors = fp8
+    run("convert", model, tmp_path / "tp4", "--tp", 4, "--dtype", "f32")
+    scales = tensors[f"{K_PROJ}_scale_inv"].repeat(8, 0).repeat(8, 1)
+    whole = tensors[K_PROJ].astype(np.float32) * scales
+    assert np.array_equal(rank_tensors(tmp_path / "tp4")[1][K_PROJ], whole[12:24])
+
+
+@pytest.mark.parametrize("form", ["torch", "mindspore"])
+def test_padded_ranks_in_other_formats(tmp_path, form):
+    model, layout = write_model(tmp_path / "model"), tmp_path / "tp4.json"
+    layout.write_text(run("layout", model, "--tp", 4).stdout)
+    run("convert", model, tmp_path / "ranks", "--tp", 4, "--to", form)
+    run("verify", tmp_path / "ranks", "--src-layout", layout)
+    run("diff", tmp_path / "ranks", model, "--src-layout", layout)
+
+
 def test_the_manual_lists_each_family():
     manual = (ROOT / "docs" / "tensor-parallel.md").read_text()
     families = [path.stem for path in (ROOT / "data" / "families").iterdir()]

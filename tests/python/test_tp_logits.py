@@ -35,7 +35,7 @@ CASES = {
 
 def logits_of(network, tokens):
     with torch.no_grad():
-        return network.eval()(tokens[None]).logits[0].double()
+        return network.eval()(tokens[None]).logits[0]
 
 
 def save_random_model(folder, family, sizes, **save_options):
@@ -50,8 +50,9 @@ def save_random_model(folder, family, sizes, **save_options):
     return logits_of(network, TOKENS)
 
 
-def split(source, destination, degree):
-    assert not run("convert", source, destination, "--tp", degree, "--no-sync", "--quiet").stderr
+def split(source, destination, degree, *options):
+    done = run("convert", source, destination, "--tp", degree, *options, "--no-sync", "--quiet")
+    assert not done.stderr
     assert len(list(destination.glob("rank-*"))) == degree
     return destination
 
@@ -79,6 +80,20 @@ def test_both_stored_forms_of_mixtral(tmp_path, original, name):
     wanted = save_random_model(tmp_path / "m", "mixtral", EXPERTS, save_original_format=original)
     assert f"model.layers.1.{name}" in load_file(tmp_path / "m" / "model.safetensors")
     assert_logits(split(tmp_path / "m", tmp_path / "ranks", 6), wanted)
+
+
+@pytest.mark.parametrize(
+    ("case", "rules"),
+    [
+        ("llama-biases", "fuse-qkv"),
+        ("llama-biases", "fuse-gate-up"),
+        ("phi3", "unfuse-qkv"),
+        ("mixtral", "stack-experts"),
+    ],
+)
+def test_after_shipped_rules(tmp_path, case, rules):
+    wanted = save_random_model(tmp_path / "model", *CASES[case][:2])
+    assert_logits(split(tmp_path / "model", tmp_path / "ranks", 4, "--rules", rules), wanted)
 
 
 def test_gpt2_without_its_prefix(tmp_path):
