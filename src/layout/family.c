@@ -2,16 +2,15 @@
 #include "layout/family.h"
 
 #include "base/embedded.h"
-#include "base/numbers.h"
 #include "catalog/config.h"
+#include "catalog/formula.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #define FOLDER "families"
 
-/* A file's own rules come first, so they win, and so do its own defaults. */
+/* A file's own rules come first, so they win, and so do its own definitions. */
 static rt_status inherit(json_t *file, json_t *base, rt_error *err)
 {
     for (void *at = json_object_iter(base); at; at = json_object_iter_next(base, at)) {
@@ -72,52 +71,14 @@ void rt_family_close(rt_family *family)
     json_decref(family->config);
 }
 
-/* transformers writes null for a size that follows from others. */
-static rt_status look_up(const rt_family *family, const char *key, int64_t *out, rt_error *err)
-{
-    const json_t *given = json_object_get(family->config, key);
-    const json_t *fallback = json_object_get(json_object_get(family->file, "defaults"), key);
-    if (fallback && (!given || json_is_null(given)))
-        return rt_family_size(family, fallback, out, err);
-    *out = json_integer_value(given);
-    if (*out >= 1)
-        return RT_OK;
-    return rt_fail(err, RT_ERR_FORMAT, "%s: config.json: --tp needs %s, as a positive integer",
-                   family->path, key);
-}
-
-/* Reads the number or the key at `*at`, and moves on to the operator after it. */
-static rt_status read_operand(const rt_family *family, const char **at, int64_t *out, rt_error *err)
-{
-    char word[64];
-    *at += strspn(*at, " ");
-    size_t length = strcspn(*at, " */");
-    (void)snprintf(word, sizeof word, "%.*s", (int)length, *at);
-    *at += length + strspn(*at + length, " ");
-    *out = strtoll(word, NULL, 10);
-    return *out >= 1 ? RT_OK : look_up(family, word, out, err);
-}
-
 rt_status rt_family_size(const rt_family *family, const json_t *formula, int64_t *out,
                          rt_error *err)
 {
-    const char *text = json_string_value(formula), *at = text;
-    *out = json_integer_value(formula);
-    if (text)
-        RT_TRY(read_operand(family, &at, out, err));
-    while (text && *at && *out) {
-        char sign = *at++;
-        int64_t operand;
-        RT_TRY(read_operand(family, &at, &operand, err));
-        if (sign == '/')
-            *out /= operand;
-        else if (rt_mul_overflows(*out, operand, out))
-            *out = 0;
-    }
-    if (*out >= 1)
-        return RT_OK;
-    return rt_fail(err, RT_ERR_FORMAT, "%s: config.json: %s is not a possible size", family->path,
-                   text ? text : "a number in its family's file");
+    rt_scope scope = {json_object_get(family->file, "define"), family->config};
+    rt_status status = rt_formula_evaluate(&scope, formula, out, err);
+    if (status != RT_OK)
+        rt_error_prefix(err, "%s: --tp: ", family->path);
+    return status;
 }
 
 static rt_status check_counts(const rt_family *family, int degree, bool may_share, rt_error *err)
@@ -125,11 +86,12 @@ static rt_status check_counts(const rt_family *family, int degree, bool may_shar
     const json_t *list = json_object_get(family->file, may_share ? "divide_or_share" : "divide");
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *formula = json_array_get(list, i);
+        const char *key = json_string_value(formula);
         int64_t count;
         RT_TRY(rt_family_size(family, formula, &count, err));
         if (count % degree && (!may_share || degree % count))
-            return rt_fail(err, RT_ERR_ARG, "%s: --tp %d: %s is %" PRId64 ", which is %s of %d",
-                           family->path, degree, json_string_value(formula), count,
+            return rt_fail(err, RT_ERR_ARG, "%s: --tp %d: %.*s is %" PRId64 ", which is %s of %d",
+                           family->path, degree, (int)strcspn(key, " "), key, count,
                            may_share ? "neither a multiple nor a divisor" : "not a multiple",
                            degree);
     }

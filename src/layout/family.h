@@ -18,8 +18,7 @@ typedef struct rt_family {
 rt_status rt_family_open(const rt_catalog *catalog, rt_family *out, rt_error *err);
 void rt_family_close(rt_family *family);
 
-/* Works out a size of the family's file: a number, a key of the config, or a product or quotient
- * such as "hidden_size / num_attention_heads". The result is 1 or more. */
+/* Works out a formula of the family's file. */
 rt_status rt_family_size(const rt_family *family, const json_t *formula, int64_t *out,
                          rt_error *err);
 

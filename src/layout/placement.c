@@ -23,18 +23,19 @@ rt_status rt_weight_of_scale(const rt_catalog *catalog, const rt_entry *entry,
     return status;
 }
 
-static rt_status check_beside(const rt_layout *layout, const rt_entry *weight, const rt_entry *scale,
-                              rt_error *err)
+static rt_status check_beside(const rt_layout *layout, const rt_entry *weight,
+                              const rt_entry *scale, rt_error *err)
 {
     if (scale->ndim != weight->ndim || rt_layout_find(layout, scale->label.name)->split_count)
         return RT_OK;
     const rt_layout_rule *rule = rt_layout_find(layout, weight->label.name);
     for (int d = 0; d < weight->ndim; d++) {
         if (rt_layout_part_count(rule, d) > 1 && scale->shape[d] > 1)
-            return rt_fail(err, RT_ERR_ARG,
-                           "%s: tensor '%s' is split, but its scale '%s' is not, and its blocks are "
-                           "not known here; give the scale a rule of its own",
-                           layout->origin, weight->label.name, scale->label.name);
+            return rt_fail(
+                err, RT_ERR_ARG,
+                "%s: tensor '%s' is split, but its scale '%s' is not, and its blocks are "
+                "not known here; give the scale a rule of its own",
+                layout->origin, weight->label.name, scale->label.name);
     }
     return RT_OK;
 }
@@ -76,7 +77,8 @@ rt_status rt_placement_choose(rt_placement *place, const rt_entry *entry, rt_err
 {
     RT_TRY(find_leader(place, entry, &place->weight, err));
     place->entry = entry;
-    place->rule = rt_layout_find(place->layout, (place->weight ? place->weight : entry)->label.name);
+    place->rule =
+        rt_layout_find(place->layout, (place->weight ? place->weight : entry)->label.name);
 
     const rt_entry *scale, *leader;
     RT_TRY(find_any_scale(place->catalog, entry, &scale, err));

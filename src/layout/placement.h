@@ -28,8 +28,8 @@ rt_status rt_placement_shard(const rt_placement *place, int rank, rt_arena *aren
 rt_status rt_weight_of_scale(const rt_catalog *catalog, const rt_entry *entry,
                              const rt_entry **weight, rt_error *err);
 
-/* Where the block size is unknown, a scale cannot follow its weight. This fails if the layout splits
- * `entry` but leaves its scale whole. rt_placement_choose() asks the same of such scales. */
+/* Where the block size is unknown, a scale cannot follow its weight. This fails if the layout
+ * splits `entry` but leaves its scale whole. rt_placement_choose() asks the same of such scales. */
 rt_status rt_layout_check_scale(const rt_layout *layout, const rt_catalog *catalog,
                                 const rt_entry *entry, rt_error *err);
 
