@@ -14,8 +14,8 @@
 
 enum {
     MOST_TENSORS = 10000,
-    ROUNDS = 15,
-    REPEATS = 3 /* In a row, so that each side is timed with its own data in the caches. */
+    SECONDS = 2, /* For each case: on a shared machine, caches come and go over many rounds. */
+    REPEATS = 3  /* In a row, so that each side is timed with its own data in the caches. */
 };
 
 typedef struct model {
@@ -24,7 +24,7 @@ typedef struct model {
     size_t count;
     int64_t total, lengths[MOST_TENSORS];
     void *memory[MOST_TENSORS];
-    rt_tensor *tensors[MOST_TENSORS];
+    rt_tensor *tensors[MOST_TENSORS], *vector;
 } model;
 
 typedef struct plain_copy {
@@ -130,14 +130,14 @@ static void run_plan(void *plan)
     must(rt_copy_plan_run(plan, &error));
 }
 
-/* All that a binding does for one call on another library's tensors. */
-static void wrap_and_gather(void *context)
+/* What a binding does for one call on another library's tensors, apart from moving their bytes. */
+static void wrap_and_plan(void *context)
 {
     model *m = context;
-    rt_tensor *vector;
+    rt_copy_plan *plan;
     wrap_all(m);
-    must(rt_vector_from_tensors(m->tensors, m->count, RT_DTYPE_NONE, NULL, &vector, &error));
-    rt_tensor_release(vector);
+    must(rt_copy_plan_gather(m->tensors, m->count, m->vector, NULL, &plan, &error));
+    rt_copy_plan_free(plan);
     release_all(m);
 }
 
@@ -151,37 +151,43 @@ static double best_of(double best, void (*work)(void *), void *context)
     return best;
 }
 
-static void report(const model *m, const char *what, double allowed_ratio, void (*work)(void *),
-                   void *context)
+static void report(const model *m, const char *what, rt_copy_plan *plan)
 {
     size_t size = (size_t)m->total * sizeof(float);
     unsigned threads = rt_processor_count();
     plain_copy copy = {filled_buffer(size), filled_buffer(size), size, RT_MIN(threads, 8)};
     double ours = INFINITY, floor = INFINITY;
-    for (int round = 0; round < ROUNDS; round++) {
+    for (double start = now(); now() < start + SECONDS;) {
         floor = best_of(floor, run_floor, &copy);
-        ours = best_of(ours, work, context);
+        ours = best_of(ours, run_plan, plan);
     }
     printf("%s, %zu %s\t%.6f\tthreaded memcpy\t%.6f\t%.1f\n", what, m->count, m->name, ours, floor,
-           allowed_ratio);
+           m->allowed_ratio);
     free(copy.from);
     free(copy.to);
 }
 
 static void measure_kept_plans(model *m)
 {
-    rt_tensor *vector;
     rt_copy_plan *gather, *scatter;
     wrap_all(m);
-    must(rt_tensor_zeros(RT_F32, 1, &m->total, NULL, &vector, &error));
-    must(rt_copy_plan_gather(m->tensors, m->count, vector, NULL, &gather, &error));
-    must(rt_copy_plan_scatter(vector, m->tensors, m->count, NULL, &scatter, &error));
-    report(m, "kept gather", m->allowed_ratio, run_plan, gather);
-    report(m, "kept scatter", m->allowed_ratio, run_plan, scatter);
+    must(rt_tensor_zeros(RT_F32, 1, &m->total, NULL, &m->vector, &error));
+    must(rt_copy_plan_gather(m->tensors, m->count, m->vector, NULL, &gather, &error));
+    must(rt_copy_plan_scatter(m->vector, m->tensors, m->count, NULL, &scatter, &error));
+    report(m, "kept gather", gather);
+    report(m, "kept scatter", scatter);
     rt_copy_plan_free(gather);
     rt_copy_plan_free(scatter);
-    rt_tensor_release(vector);
     release_all(m);
+}
+
+static void measure_planning(model *m)
+{
+    double ours = INFINITY;
+    for (double start = now(); now() < start + SECONDS;)
+        ours = best_of(ours, wrap_and_plan, m);
+    printf("wrap, plan and release, %zu %s\t%.6f\t200 ns each\t%.6f\t1.0\n", m->count, m->name,
+           ours, 200e-9 * (double)m->count);
 }
 
 int main(void)
@@ -192,6 +198,6 @@ int main(void)
         add(&small, 256);
     measure_kept_plans(&resnet);
     measure_kept_plans(&small);
-    report(&small, "wrap, gather into a new vector and release", 8.0, wrap_and_gather, &small);
+    measure_planning(&small);
     return EXIT_SUCCESS;
 }

@@ -37,6 +37,10 @@ void *rt_alloc(size_t count, size_t item_size, rt_error *err)
 void *rt_alloc_buffer(size_t size, rt_error *err)
 {
     bool huge = size >= 2 * HUGE_PAGE;
+    /* A tail in small pages costs hundreds of faults, so it is rounded up if that wastes little. */
+    size_t spare = -size % HUGE_PAGE;
+    if (huge && spare <= size / 16 && size < SIZE_MAX / 2)
+        size += spare;
     void *buffer;
     if (posix_memalign(&buffer, huge ? HUGE_PAGE : CACHE_LINE, RT_MAX(size, 1)) != 0)
         return out_of_memory(size, 1, err);

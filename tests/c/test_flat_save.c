@@ -6,7 +6,10 @@
 #include "support/faults.h"
 #include "support/tensors.h"
 
+#include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 enum {
     COUNT = 8
@@ -168,12 +171,30 @@ static void a_failed_save_leaves_nothing(void **state)
     model_close(&m);
 }
 
+/* Another machine's lock may not show here, so a staging that looks dead may be alive. */
+static void a_rank_leaves_other_ranks_staging_alone(void **state)
+{
+    (void)state;
+    const char *folder = scratch_path("shared");
+    require(mkdir(folder, 0777) == 0);
+    require(mkdir(scratch_path("shared/.retensor-staging-other"), 0777) == 0);
+    const char *lock = scratch_path("shared/.retensor-staging-other/lock");
+    require(close(creat(lock, 0666)) == 0);
+    model m;
+    model_open(&m, 1);
+    require_ok(save(&m, folder, "", 0, 1, 0));
+    require(access(lock, F_OK) == 0);
+    require_merged(&m, folder);
+    model_close(&m);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(parts_merge_to_the_logical_values),
         cmocka_unit_test(only_one_whole_save_opens),
         cmocka_unit_test(a_failed_save_leaves_nothing),
+        cmocka_unit_test(a_rank_leaves_other_ranks_staging_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

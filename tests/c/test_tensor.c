@@ -3,7 +3,9 @@
 #include "support/tensors.h"
 #include "tensor/tensor.h"
 
+#include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 static void count_call(void *context)
 {
@@ -241,6 +243,29 @@ static void no_overlap_is_missed(void **state)
     RELEASE(base, left, right);
 }
 
+static void large_buffers_ask_for_huge_pages(void **state)
+{
+    (void)state;
+    if (access("/sys/kernel/mm/transparent_hugepage", F_OK) != 0)
+        skip();
+    rt_tensor *tensor;
+    require_ok(rt_tensor_empty(RT_F32, SHAPE(1 << 22), NULL, &tensor, &test_error));
+    uintptr_t address = (uintptr_t)rt_tensor_data(tensor);
+    FILE *maps = fopen("/proc/self/smaps", "r");
+    require(maps);
+    char line[512], *rest;
+    bool is_ours = false, asked = false;
+    while (fgets(line, sizeof line, maps)) {
+        uintptr_t first = strtoull(line, &rest, 16);
+        if (*rest == '-')
+            is_ours = first <= address && address < strtoull(rest + 1, NULL, 16);
+        asked |= is_ours && strstr(line, "VmFlags:") && strstr(line, " hg");
+    }
+    fclose(maps);
+    require(asked);
+    rt_tensor_release(tensor);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -254,6 +279,7 @@ int main(void)
         cmocka_unit_test(overlapping_copies_read_before_they_write),
         cmocka_unit_test(impossible_copies_are_refused),
         cmocka_unit_test(no_overlap_is_missed),
+        cmocka_unit_test(large_buffers_ask_for_huge_pages),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
