@@ -69,11 +69,11 @@ static rt_status descend(tree *t, branch **at, rt_key key, rt_error *err)
     return rt_map_put(&t->branches, address, child, err);
 }
 
-static rt_status insert(tree *t, const rt_output_tensor *tensor, const rt_value *value,
-                        rt_error *err)
+/* One of `tensor` and `value` is NULL. */
+static rt_status insert(tree *t, const rt_label *label, const rt_output_tensor *tensor,
+                        const rt_value *value, rt_error *err)
 {
     const rt_torch_save *save = t->save;
-    const rt_label *label = tensor ? &tensor->entry->label : &value->label;
     bool is_nested = save->nesting == RT_TORCH_NESTED && label->key_count;
     const rt_key whole = {RT_KEY_TEXT, label->name}, *keys = is_nested ? label->keys : &whole;
     size_t count = is_nested ? label->key_count : 1;
@@ -101,11 +101,11 @@ static rt_status insert_all(tree *t, rt_error *err)
     size_t v = 0;
     for (size_t i = 0; i < save->tensor_count; i++) {
         for (; v < save->value_count && save->values[v].position <= i; v++)
-            RT_TRY(insert(t, NULL, &save->values[v], err));
-        RT_TRY(insert(t, &save->tensors[i], NULL, err));
+            RT_TRY(insert(t, &save->values[v].label, NULL, &save->values[v], err));
+        RT_TRY(insert(t, &save->tensors[i].entry->label, &save->tensors[i], NULL, err));
     }
     for (; v < save->value_count; v++)
-        RT_TRY(insert(t, NULL, &save->values[v], err));
+        RT_TRY(insert(t, &save->values[v].label, NULL, &save->values[v], err));
     return RT_OK;
 }
 

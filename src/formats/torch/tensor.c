@@ -123,7 +123,7 @@ static bool passes_on_tensor(const char *function)
 static recipe unwrap(const rt_node *node)
 {
     recipe made = {""};
-    for (int i = 0; i < MOST_WRAPPINGS && rt_torch_is_tensor(node); i++) {
+    for (int i = 0; i < MOST_WRAPPINGS && node && rt_torch_is_tensor(node); i++) {
         made = (recipe){torch_name(node), node->object->args};
         if (rt_starts_with(made.function, "_rebuild_from_type"))
             made = (recipe){torch_name(rt_node_argument(node, 0)), rt_node_argument(node, 2),
