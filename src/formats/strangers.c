@@ -63,6 +63,16 @@ rt_status rt_refuse_unknown(const char *path, const unsigned char *head, size_t 
     const char *meaning = recognise(other_formats, RT_COUNT_OF(other_formats), head, size);
     if (meaning)
         return rt_fail(err, RT_ERR_FORMAT, "%s: is %s", path, meaning);
+    if (size >= 262 && memcmp(head + 257, "ustar", 5) == 0)
+        return rt_fail(err, RT_ERR_FORMAT,
+                       "%s: is a tar archive; unpack it, or if an early PyTorch wrote it, load it "
+                       "and save it again",
+                       path);
+    if (size >= 2 && head[0] == 0x80 && head[1] >= 2 && head[1] <= 5 &&
+        !rt_ends_with(path, ".safetensors"))
+        return rt_fail(err, RT_ERR_FORMAT,
+                       "%s: is a plain pickle; retensor reads only those that torch.save writes",
+                       path);
     if (size < 10)
         return rt_fail(err, RT_ERR_FORMAT,
                        "%s: truncated: %zu bytes are too short for a checkpoint", path, size);

@@ -7,6 +7,7 @@ import json
 import os
 import pickle
 import struct
+import tarfile
 import warnings
 import zipfile
 
@@ -223,6 +224,14 @@ def test_torchscript_is_refused(tmp_path):
     with warnings.catch_warnings(action="ignore"):
         torch.jit.trace(torch.nn.Linear(2, 2), torch.ones(2)).save(tmp_path / "in.pt")
     assert "TorchScript" in refused(tmp_path / "in.pt", tmp_path / "out.safetensors")
+
+
+def test_plain_pickles_and_tar_archives_are_named(tmp_path):
+    (tmp_path / "plain.pt").write_bytes(pickle.dumps({"w": torch.ones(1)}))
+    assert "plain pickle" in refused(tmp_path / "plain.pt", tmp_path / "out.safetensors")
+    with tarfile.open(tmp_path / "early.pth", "w") as archive:
+        archive.add(tmp_path / "plain.pt", "pickle")
+    assert "tar archive" in refused(tmp_path / "early.pth", tmp_path / "out.safetensors")
 
 
 def test_checksums(tmp_path):
