@@ -111,7 +111,10 @@ static rt_status read_folder(rt_catalog *catalog, const char *path, rt_error *er
     rt_listing folder;
     RT_TRY(rt_folder_list(&catalog->arena, path, &folder, err));
     for (size_t i = 0; i < RT_COUNT_OF(formats); i++) {
-        if (!formats[i]->claims_folder || !formats[i]->claims_folder(&folder))
+        bool claims = formats[i]->claims_folder && formats[i]->claims_folder(&folder);
+        if (formats[i]->examine_folder)
+            RT_TRY(formats[i]->examine_folder(&folder, &claims, err));
+        if (!claims)
             continue;
         RT_TRY(formats[i]->read_folder(&folder, catalog, err));
         if (!catalog->origin.format)

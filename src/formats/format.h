@@ -18,6 +18,8 @@ typedef struct rt_format {
     bool (*claims_file)(const unsigned char *head, size_t size);
     rt_status (*read_file)(rt_file *file, rt_catalog *catalog, rt_error *err);
     bool (*claims_folder)(const rt_listing *folder);
+    /* Instead of that, where it takes a look into files. Only a lack of memory makes it fail. */
+    rt_status (*examine_folder)(const rt_listing *folder, bool *claims, rt_error *err);
     rt_status (*read_folder)(const rt_listing *folder, rt_catalog *catalog, rt_error *err);
 
     /* Decides the files, and where each tensor lies in them. Writes nothing. */

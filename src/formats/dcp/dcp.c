@@ -27,7 +27,7 @@ static rt_status read_file(rt_file *file, rt_catalog *catalog, rt_error *err)
                    rt_file_name(file));
 }
 
-/* Other tools use the name .metadata too, so it does not outweigh a model beside it. */
+/* Other tools use the name .metadata too, so it counts only when it is all that is left. */
 static bool claims_folder(const rt_listing *folder)
 {
     const rt_listed *metadata = rt_listing_find(folder, RT_DCP_METADATA);

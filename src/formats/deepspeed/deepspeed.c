@@ -69,18 +69,19 @@ static bool has_weights(const rt_listing *folder)
 }
 
 /* A published model often keeps its run's `latest`, but not the folder that this names. */
-static bool claims_folder(const rt_listing *folder)
+static rt_status examine_folder(const rt_listing *folder, bool *claims, rt_error *err)
 {
     const rt_listed *latest = find_latest(folder);
-    if (is_tag_folder(folder) || (latest && !has_weights(folder)))
-        return true;
-    if (!latest)
-        return false;
+    *claims = is_tag_folder(folder) || (latest && !has_weights(folder));
+    if (*claims || !latest)
+        return RT_OK;
     rt_arena arena = {0};
     rt_listing tag;
-    rt_status status = follow_latest(&arena, folder, latest, &tag, NULL);
+    rt_error cause;
+    rt_status status = follow_latest(&arena, folder, latest, &tag, &cause);
     rt_arena_free(&arena);
-    return status == RT_OK || status == RT_ERR_NOMEM;
+    *claims = status == RT_OK;
+    return status == RT_ERR_NOMEM ? rt_fail(err, status, "%s", cause.message) : RT_OK;
 }
 
 static rt_status check_file_names(const rt_listing *folder, rt_error *err)
@@ -195,7 +196,7 @@ static const char *const own_files[] = {"latest",        "zero_to_fp32.py", "glo
 
 const rt_format rt_format_deepspeed = {
     .name = "deepspeed",
-    .claims_folder = claims_folder,
+    .examine_folder = examine_folder,
     .read_folder = read_folder,
     .own_files = own_files,
 };

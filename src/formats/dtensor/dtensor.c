@@ -12,29 +12,32 @@
 
 #define USUAL_NAME "model_world_size_*_rank_*.pt"
 
-/* Reads one file, only to see what it holds. Reading it in earnest will say what is wrong. */
-static rt_status probe(const char *path, bool *has_distributed)
+/* Reads one file, only to see what it holds. */
+static rt_status probe(const char *path, bool *has_distributed, rt_error *err)
 {
     rt_dtensor_file in = {0};
-    rt_status status = rt_catalog_new(path, NULL, &in.catalog, NULL);
+    RT_TRY(rt_catalog_new(path, NULL, &in.catalog, err));
+    rt_status status = rt_file_open(in.catalog->origin.files, path, &in.file, err);
     if (status == RT_OK)
-        status = rt_file_open(in.catalog->origin.files, path, &in.file, NULL);
-    if (status == RT_OK)
-        status = rt_dtensor_file_read(&in, NULL, NULL);
+        status = rt_dtensor_file_read(&in, NULL, err);
     rt_catalog_free(in.catalog);
     *has_distributed = in.has_distributed;
     return status;
 }
 
-/* A damaged first file must not hide what the others are. */
-static bool is_distributed(const rt_family *family)
+/* A damaged file must not hide what the others are. Reading it in earnest says what is wrong. */
+static rt_status is_distributed(const rt_family *family, bool *found, rt_error *err)
 {
-    bool found = false;
-    for (size_t i = 0; !found && i < family->files.count; i++) {
-        if (probe(family->files.items[i].path, &found) == RT_OK)
+    *found = false;
+    for (size_t i = 0; !*found && i < family->files.count; i++) {
+        rt_error cause;
+        rt_status status = probe(family->files.items[i].path, found, &cause);
+        if (status == RT_ERR_NOMEM)
+            return rt_fail(err, status, "%s", cause.message);
+        if (status == RT_OK)
             break;
     }
-    return found;
+    return RT_OK;
 }
 
 static const char *name_of(const rt_family *family)
@@ -42,54 +45,62 @@ static const char *name_of(const rt_family *family)
     return family->files.items[0].name;
 }
 
-static bool has_usual_name(const rt_family *family)
-{
-    return rt_glob_matches(USUAL_NAME, name_of(family));
-}
-
 static bool is_optimizer(const rt_family *family)
 {
     return strcasestr(name_of(family), "optim") && !strcasestr(name_of(family), "model");
 }
 
-static bool claims_folder(const rt_listing *folder)
+static rt_status examine_folder(const rt_listing *folder, bool *claims, rt_error *err)
 {
-    if (rt_listing_find(folder, USUAL_NAME))
-        return true;
+    *claims = rt_listing_find(folder, USUAL_NAME) != NULL;
     rt_arena arena = {0};
     rt_families families;
-    bool found = false;
-    if (rt_families_find(&arena, folder, &families, NULL) == RT_OK) {
-        for (size_t i = 0; !found && i < families.count; i++)
-            found = is_distributed(&families.items[i]);
-    }
+    rt_status status = rt_families_find(&arena, folder, &families, err);
+    for (size_t i = 0; status == RT_OK && !*claims && i < families.count; i++)
+        status = is_distributed(&families.items[i], claims, err);
     rt_arena_free(&arena);
-    return found;
+    return status;
 }
 
-/* How surely a family is the model; 0 if it cannot be. */
-static int rate(const rt_family *family)
+/* How surely a family is the model. */
+typedef enum rating {
+    NO_MODEL,
+    NAMED_OPTIMIZER,
+    UNNAMED,
+    NAMED_MODEL,
+    USUALLY_NAMED
+} rating;
+
+static rt_status rate(const rt_family *family, rating *out, rt_error *err)
 {
-    if (has_usual_name(family))
-        return 4;
-    if (!is_distributed(family))
-        return 0;
-    return strcasestr(name_of(family), "model") ? 3 : is_optimizer(family) ? 1 : 2;
+    *out = USUALLY_NAMED;
+    if (rt_glob_matches(USUAL_NAME, name_of(family)))
+        return RT_OK;
+    bool distributed;
+    RT_TRY(is_distributed(family, &distributed, err));
+    if (!distributed)
+        *out = NO_MODEL;
+    else if (strcasestr(name_of(family), "model"))
+        *out = NAMED_MODEL;
+    else
+        *out = is_optimizer(family) ? NAMED_OPTIMIZER : UNNAMED;
+    return RT_OK;
 }
 
 static rt_status choose_model(const rt_listing *folder, const rt_families *families,
                               const rt_family **out, rt_error *err)
 {
     const rt_family *rival = NULL;
-    int best = 0;
+    rating best = NO_MODEL;
     *out = NULL;
     for (const rt_family *family = families->items; family < families->items + families->count;
          family++) {
-        int rating = rate(family);
-        if (rating && rating >= best) {
-            rival = rating == best ? *out : NULL;
+        rating own;
+        RT_TRY(rate(family, &own, err));
+        if (own != NO_MODEL && own >= best) {
+            rival = own == best ? *out : NULL;
             *out = family;
-            best = rating;
+            best = own;
         }
     }
     if (!*out)
@@ -174,7 +185,10 @@ static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_e
     const rt_family *model;
     RT_TRY(rt_families_find(&catalog->arena, folder, &families, err));
     RT_TRY(choose_model(folder, &families, &model, err));
-    if (catalog->origin.opts.layout && !is_distributed(model))
+    bool knows_places = true;
+    if (catalog->origin.opts.layout)
+        RT_TRY(is_distributed(model, &knows_places, err));
+    if (!knows_places)
         return rt_loose_read_ranks(&model->files, catalog, err);
 
     joiner join = {{catalog}};
@@ -193,7 +207,7 @@ static const char *const own_files[] = {"*_world_size_*_rank_*.pt", "fsdp_config
 
 const rt_format rt_format_dtensor = {
     .name = "dtensor",
-    .claims_folder = claims_folder,
+    .examine_folder = examine_folder,
     .read_folder = read_folder,
     .own_files = own_files,
 };

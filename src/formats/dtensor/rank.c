@@ -68,9 +68,11 @@ rt_status rt_dtensor_read_alone(rt_file *file, rt_catalog *catalog, rt_error *er
 {
     rt_dtensor_file in = {file, catalog};
     RT_TRY(rt_dtensor_file_read(&in, NULL, err));
-    const rt_entry *lacking = in.has_distributed ? rt_merge_find_short(catalog) : NULL;
-    if (!lacking)
+    if (!in.has_distributed)
         return RT_OK;
+    const rt_entry *lacking = rt_merge_find_short(catalog);
+    if (!lacking)
+        return rt_merge_tie_twins(catalog, err);
     catalog->origin.partial = rt_arena_format(
         &catalog->arena, err,
         "%s: holds only one rank's part of each DTensor or ShardedTensor, such as '%s'; name a "
