@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import support
+import torch
 from mindspore_support import TYPES, MindSporeError, mindspore, random_array
 from support import assert_same, flip_byte, refused, run
 
@@ -90,6 +91,29 @@ def test_appended_values_and_int4_survive(tmp_path):
     assert "left out: note, empty" in message
     assert "Int4 is read as I8" in message
     assert mindspore("load", tmp_path / "b.safetensors")["q"] == tensors["q"]
+
+
+def test_a_pytorch_checkpoint_crosses_with_its_values(tmp_path):
+    weight = torch.arange(6, dtype=torch.bfloat16).reshape(2, 3).T
+    values = {"epoch": 1 << 40, "rate": 0.1, "done": False, "name": "重"}
+    torch.save({"model": {"w": weight}, "best": None, **values}, tmp_path / "a.pt")
+    message = run("convert", tmp_path / "a.pt", tmp_path / "b.ckpt", "--to", "mindspore").stderr
+    assert "left out: best" in message
+    loaded = mindspore("load", tmp_path / "b.ckpt")
+    assert loaded.pop("model.w").tolist() == weight.tolist()
+    assert loaded == values
+
+    run("convert", tmp_path / "b.ckpt", tmp_path / "c.pt")
+    assert torch.equal(torch.load(tmp_path / "c.pt")["model.w"], weight)
+
+
+def test_mindspore_loads_our_safetensors_of_mixed_widths(tmp_path):
+    tensors = {"a": np.int8([1, 2, 3]), "b": np.float64([4]), "c": np.float16([5])}
+    source = support.save(tmp_path / "a.safetensors", tensors, {"author": "me"})
+    run("convert", source, tmp_path / "b.safetensors")
+    assert_same(mindspore("load", tmp_path / "b.safetensors"), tensors)
+    message = run("convert", source, tmp_path / "b.ckpt", "--to", "mindspore").stderr
+    assert "no place for metadata: author" in message
 
 
 def test_a_tensor_above_512_mib_is_cut_into_entries(tmp_path):

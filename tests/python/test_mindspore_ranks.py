@@ -67,11 +67,13 @@ def random_model(rng):
 
 
 def upstream_mishandles(layout):
-    """Optimizer shards over several axes, or beside a map whose axes are out of order."""
-    if not layout["opt_weight_shard_size"]:
+    """Optimizer shards beside a map whose axes are out of order, or that fit no spare axis."""
+    parts, sizes = layout["opt_weight_shard_size"], layout["dev_matrix"][::-1]
+    if not parts:
         return False
     used = [axis for axis in layout["tensor_map"] if axis >= 0]
-    return len(layout["dev_matrix"]) - len(used) > 1 or used != sorted(used, reverse=True)
+    fastest = next(size for axis, size in enumerate(sizes) if axis not in used)
+    return used != sorted(used, reverse=True) or (parts > 0 and parts % fastest and fastest % parts)
 
 
 def random_strategy(rng, model, ranks, stages, kinds, avoid=lambda layout: False):

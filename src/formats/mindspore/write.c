@@ -29,7 +29,7 @@ typedef struct writer {
     rt_map int4;
     rt_map value_names;
     rt_text values; /* Whole entries, the same in every file. */
-    rt_tally unloadable, scalar_like, dropped, bare;
+    rt_tally unloadable, scalar_like, dropped, bare, lost_int4, lost_metadata;
     rt_text head, body;
     /* The file in hand. */
     rt_output_file *file;
@@ -214,21 +214,21 @@ static rt_status check_tensors(writer *out, rt_error *err)
     return RT_OK;
 }
 
-static rt_status find_int4(writer *out, rt_error *err)
+/* Of the metadata, only the marks of Int4 tensors have a place in the file. */
+static rt_status sort_metadata(writer *out, rt_error *err)
 {
     const rt_catalog *target = out->output->target;
-    rt_tally lost = {0};
     for (size_t i = 0; i < target->origin.metadata_count; i++) {
         const rt_metadatum *pair = &target->origin.metadata[i];
-        if (strcmp(pair->value, RT_CKPT_INT4) != 0)
-            continue;
-        RT_TRY(rt_map_put(&out->int4, pair->key, out, err));
-        if (!rt_catalog_find(target, pair->key))
-            rt_tally_add(&lost, pair->key);
+        bool is_mark = strcmp(pair->value, RT_CKPT_INT4) == 0;
+        if (is_mark && rt_catalog_find(target, pair->key))
+            RT_TRY(rt_map_put(&out->int4, pair->key, out, err));
+        else if (is_mark)
+            rt_tally_add(&out->lost_int4, pair->key);
+        else if (strcmp(pair->key, "format") != 0)
+            rt_tally_add(&out->lost_metadata, pair->key);
     }
-    return rt_tally_note(&lost, out->output->destination,
-                         "Int4 in the source, and written as Int8 if under a new name",
-                         &out->output->target->notes, err);
+    return RT_OK;
 }
 
 /* With no layout a folder has one rank, as transform_checkpoints() leaves a merged model. */
@@ -252,26 +252,28 @@ static rt_status add_files(rt_output *output, rt_error *err)
 
 static rt_status note_shortcomings(const writer *out, rt_error *err)
 {
-    const char *origin = out->output->destination;
-    rt_notes *notes = &out->output->target->notes;
-    RT_TRY(rt_tally_note(&out->dropped, origin,
-                         "MindSpore cannot hold these values, so they are left out", notes, err));
-    RT_TRY(
-        rt_tally_note(&out->unloadable, origin,
-                      "MindSpore 2.7 saves complex and 8-bit floats, but cannot load a file that "
-                      "has them",
-                      notes, err));
-    RT_TRY(rt_tally_note(&out->scalar_like, origin,
-                         "MindSpore loads a tensor of shape [0] as a scalar", notes, err));
-    return rt_tally_note(&out->bare, origin, "MindSpore refuses a file that holds nothing", notes,
-                         err);
+    const struct {
+        const rt_tally *tally;
+        const char *remark;
+    } rows[] = {
+        {&out->dropped, "MindSpore cannot hold these values, so they are left out"},
+        {&out->lost_metadata, "a .ckpt file has no place for metadata"},
+        {&out->lost_int4, "Int4 in the source, but written as Int8 if under a new name"},
+        {&out->unloadable, "MindSpore 2.7 cannot load a file with complex or 8-bit floats"},
+        {&out->scalar_like, "MindSpore loads a tensor of shape [0] as a scalar"},
+        {&out->bare, "MindSpore refuses a file that holds nothing"},
+    };
+    for (size_t i = 0; i < RT_COUNT_OF(rows); i++)
+        RT_TRY(rt_tally_note(rows[i].tally, out->output->destination, rows[i].remark,
+                             &out->output->target->notes, err));
+    return RT_OK;
 }
 
 static rt_status arrange(writer *out, rt_error *err)
 {
     rt_output *output = out->output;
     RT_TRY(check_tensors(out, err));
-    RT_TRY(find_int4(out, err));
+    RT_TRY(sort_metadata(out, err));
     RT_TRY(encode_values(out, err));
     RT_TRY(add_files(output, err));
     for (size_t i = 0; i < output->files.count; i++)
