@@ -71,8 +71,8 @@ static const struct {
     const char *title;
     int (*print)(FILE *out, const rt_strategy_item *item);
 } columns[] = {
-    {"TENSOR", print_name},           {"STAGE", print_stage},  {"DEV_MAT", print_dev_mat},
-    {"TENSOR_MAP", print_tensor_map}, {"ALSO", print_remarks},
+    {"tensor", print_name},           {"stage", print_stage},  {"dev_mat", print_dev_mat},
+    {"tensor_map", print_tensor_map}, {"also", print_remarks},
 };
 
 enum {

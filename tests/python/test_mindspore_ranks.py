@@ -314,7 +314,7 @@ def test_inspect_shows_a_strategy(tmp_path, ending):
     assert run("inspect", path).stdout.splitlines() == [
         f"{path}: MindSpore strategy, 8 ranks, 2 stages, 3 layouts",
         "",
-        "TENSOR     STAGE  DEV_MAT  TENSOR_MAP      ALSO",
+        "tensor     stage  dev_mat  tensor_map      also",
         "norm-gain  0      [2, 2]   [0]             optimizer shards: 2",
         "table      0      [4]      [0, -1]         rows [1, 2, 3, 4]",
         "head       1      [2, 2]   [[0, 1], [-1]]",
