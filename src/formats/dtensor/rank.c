@@ -6,13 +6,6 @@
 #include "formats/torch/parts.h"
 #include "formats/torch/walk.h"
 
-rt_status rt_dtensor_malformed(const rt_dtensor_file *in, const char *name, const char *what,
-                               rt_error *err)
-{
-    return rt_fail(err, RT_ERR_FORMAT, "%s: tensor '%s': its %s is missing or malformed",
-                   rt_file_name(in->file), name, what);
-}
-
 /* A ShardedTensor's state starts (local shards, metadata of all ranks' shards, process group). */
 static rt_status place_shards(rt_dtensor_file *in, const rt_node *state, rt_entry *entry,
                               rt_error *err)

@@ -22,7 +22,11 @@ rt_status rt_dtensor_file_read(rt_dtensor_file *in, const rt_label *prefix, rt_e
 rt_status rt_dtensor_place(rt_dtensor_file *in, const rt_node *state, rt_entry *entry,
                            rt_error *err);
 
-rt_status rt_dtensor_malformed(const rt_dtensor_file *in, const char *name, const char *what,
-                               rt_error *err);
+static inline rt_status rt_dtensor_malformed(const rt_dtensor_file *in, const char *name,
+                                             const char *what, rt_error *err)
+{
+    return rt_fail(err, RT_ERR_FORMAT, "%s: tensor '%s': its %s is missing or malformed",
+                   rt_file_name(in->file), name, what);
+}
 
 #endif
