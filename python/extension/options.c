@@ -74,6 +74,7 @@ bool read_convert_options(PyObject *options, job *work, rt_convert_opts *out)
            read_texts(options, "exclude", &out->exclude) &&
            read_texts(options, "rename", &out->rename) &&
            read_texts(options, "keep_dtype", &out->keep_dtype) &&
+           read_texts(options, "rules", &out->rules) &&
            read_layout(options, "layout", &out->layout) &&
            read_count(options, "max_file_size", &out->max_file_size) &&
            read_dtype(options, "dtype", &out->dtype);

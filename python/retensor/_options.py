@@ -2,11 +2,12 @@
 
 import array
 import operator
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypedDict
 
-from ._layout import Layout, LayoutLike
+from ._layout import Layout, LayoutLike, Path
 
 
 class OpenOptions(TypedDict, total=False):
@@ -43,6 +44,7 @@ class SaveOptions(RunOptions, RuleOptions, total=False):
     to: str | None
     dtype: Any
     layout: LayoutLike | None
+    rules: Path | Iterable[Path]
     tp: int | None
     max_file_size: int | str | None
     dry_run: bool
@@ -99,6 +101,10 @@ def _texts(name: str, value: Any) -> list[bytes]:
     return [text(name, item) for item in _one_or_many(value)]
 
 
+def _paths(name: str, value: Any) -> list[bytes]:
+    return _texts(name, [os.fspath(item) for item in _one_or_many(value)])
+
+
 def _renames(name: str, value: Any) -> list[bytes]:
     rules = value.items() if isinstance(value, Mapping) else _one_or_many(value)
     return [b"=>".join(_texts(name, rule)) for rule in rules]
@@ -127,6 +133,7 @@ _READERS: dict[str, Callable[[str, Any], object]] = {
     "memory": _size,
     "rank": integer,
     "rename": _renames,
+    "rules": _paths,
     "select": text,
     "src_layout": _layout,
     "threads": _count,

@@ -50,4 +50,5 @@ def log_notes(notes: Iterable[str]) -> None:
 def make_report(fields: dict[str, Any]) -> Report:
     log_notes(fields["notes"])
     findings = tuple(Finding(_KINDS[kind - 1], *rest) for kind, *rest in fields["findings"])
-    return Report(**fields | {"files": dict(fields["files"]), "findings": findings})
+    fields.update(files=dict(fields["files"]), findings=findings)
+    return Report(**fields)

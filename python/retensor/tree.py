@@ -103,7 +103,8 @@ def nested_map(
     def is_leaf(node: Any) -> bool:
         if condition(node):
             return True
-        if node is None or isinstance(node, list | tuple | dict) or classify(type(node)):
+        kind: type = type(node)
+        if node is None or classify(kind):
             return False
         raise _unknown_leaf(node, condition_msg)
 

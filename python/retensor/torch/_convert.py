@@ -1,7 +1,7 @@
 """Converts a module to another dtype or device. All new memory is filled before any is bound."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from ._replace import Held, Policy, Replacement, census, choose_policy, policy_f
 from ._ties import find_owners, view_like
 
 M = TypeVar("M", bound=Module)
-Device = torch.device | str | int
+Device: TypeAlias = torch.device | str | int
 
 # Optimizers keep these in a dtype of their own, whatever the parameter's.
 _COUNTERS = frozenset({"step", "mu_product", "eta", "mu"})

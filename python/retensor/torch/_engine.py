@@ -14,6 +14,7 @@ TRANSFER_BYTES = 64 << 20
 MAX_THREADS = 8
 
 PlanKind = Literal["copy", "gather", "scatter"]
+_Copy = tuple[Tensor, Tensor, str]  # The source, the target, and a name for errors.
 
 
 def tensor_list(tensors: Iterable[Tensor], name: str) -> list[Tensor]:
@@ -99,13 +100,15 @@ class Copies:
     def __init__(self, *, to_new_memory: bool, allow_overflow: bool = False) -> None:
         self._to_new_memory = to_new_memory
         self._allow_overflow = allow_overflow
-        self._copies: list[tuple[Tensor, Tensor, str]] = []
+        self._copies: list[_Copy] = []
 
     def add(self, source: Tensor, target: Tensor, name: str = "(unnamed)") -> None:
         self._copies.append((source, target, name))
 
     def run(self) -> None:
-        on_host, uploads, others = [], [], []
+        on_host: list[_Copy] = []
+        uploads: list[_Copy] = []
+        others: list[_Copy] = []
         for copy in self._copies:
             source, target, _ = copy
             if not source.is_cpu or target.is_meta:
@@ -120,13 +123,13 @@ class Copies:
             self.upload(uploads)
             self._copy_by_torch(others)
 
-    def _copy_by_torch(self, copies: list[tuple[Tensor, Tensor, str]]) -> None:
+    def _copy_by_torch(self, copies: list[_Copy]) -> None:
         for source, target, name in copies:
             target.copy_(source)
             if not self._allow_overflow:
                 check_overflow(source, target, name)
 
-    def _copy_on_host(self, copies: list[tuple[Tensor, Tensor, str]], is_new: bool) -> None:
+    def _copy_on_host(self, copies: list[_Copy], is_new: bool) -> None:
         if not copies:
             return
         sources, targets, names = zip(*copies, strict=True)
@@ -139,16 +142,16 @@ class Copies:
         plan = make_plan("copy", read, written, self._allow_overflow)
         if plan is None:
             # A source may be another copy's target, so read all before writing any.
-            safe = copies if is_new else [(source.clone(), *rest) for source, *rest in copies]
-            self._copy_by_torch(safe)  # type: ignore[arg-type]
+            safe = copies if is_new else [(source.clone(), to, name) for source, to, name in copies]
+            self._copy_by_torch(safe)
             return
         if not is_new:
             mark_written(targets)
         plan.run()
 
-    def upload(self, copies: list[tuple[Tensor, Tensor, str]]) -> None:
+    def upload(self, copies: list[_Copy]) -> None:
         """Packs and casts on the host, since each transfer has a high fixed cost."""
-        by_kind: dict[Any, list[tuple[Tensor, Tensor, str]]] = {}
+        by_kind: dict[Any, list[_Copy]] = {}
         for copy in copies:
             by_kind.setdefault((copy[1].device, copy[1].dtype), []).append(copy)
         for (device, dtype), alike in by_kind.items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -123,7 +123,7 @@ class _Loader:
             return f"{name} is a DTensor with other placements than the module's"
         return None
 
-    def _stage(self, loads: list[_Load], keep_dtype: bool) -> list[Tensor]:
+    def _stage(self, loads: Sequence[_Load], keep_dtype: bool) -> list[Tensor]:
         """The local part of each tensor, on new host memory or where the source has it."""
         values, reads = [], []
         for name, tied, shard in loads:
@@ -144,26 +144,20 @@ class _Loader:
         boxes = {id(read.target): read.shard for read in reads if read.shard}
         return [boxes[id(value)].of_box(value) if id(value) in boxes else value for value in values]
 
-    def _copy_staged(self, loads: list[_Load]) -> None:
-        copies = Copies(to_new_memory=False)
-        for load, value in zip(loads, self._stage(loads, keep_dtype=False), strict=True):
-            if is_lazy(load.tensor):
-                load.tensor.materialize(value.shape)
-            copies.add(value, load.local, load.name)
-        copies.run()
-
-    def _copy(self, loads: list[_Load], atomic: bool) -> None:
-        direct = [] if atomic else [load for load in loads if self._is_direct(load)]
+    def _stream(self, loads: list[_Load]) -> None:
+        direct = [load for load in loads if self._is_direct(load)]
         if not self._source.can_fill([load.local for load in direct]):
             direct = [load for load in direct if self._source.can_fill([load.local])]
-        mark_written([load.tensor for load in loads if not is_lazy(load.tensor)])
+        mark_written(
+            [load.tensor for load in direct] + [load.local for load in direct if load.shard]
+        )
         self._source.read([Read(load.name, load.local, load.shard) for load in direct], False)
 
         done = {load.name for load in direct}
         rest = [load for load in loads if load.name not in done]
-        sizes = [0 if atomic or is_lazy(load.tensor) else load.local.nbytes for load in rest]
+        sizes = [0 if is_lazy(load.tensor) else load.local.nbytes for load in rest]
         for part in in_parts(rest, sizes):
-            self._copy_staged(list(part))
+            _copy_staged(part, self._stage(part, keep_dtype=False))
 
     def _is_direct(self, load: _Load) -> bool:
         is_box = load.shard is None or load.shard.is_box
@@ -208,10 +202,14 @@ class _Loader:
             new = self._replacement_for(load, value, policy)
             own_policy: Policy = "swap" if policy == "swap" else "overwrite"
             changes += [Replacement(held, new, None, own_policy) for held in load.tied]
+        copied = [load for load in self._loads if not is_replaced(load)]
+        staged = self._stage(copied, keep_dtype=False) if atomic else []
         if changes:
             replace_all(self._module, changes)
-        names = {load.name for load in replaced}
-        self._copy([load for load in self._loads if load.name not in names], atomic)
+        if atomic:
+            _copy_staged(copied, staged)
+        else:
+            self._stream(copied)
         for name, value in zip(self._extra_states, extra_states, strict=True):
             self._module.get_submodule(name.rpartition(".")[0]).set_extra_state(value)
 
@@ -222,6 +220,16 @@ class _Loader:
         value = torch.empty(shape, dtype=dtype, device="cpu")
         self._source.read([Read(name, value, None)], to_new_memory=True)
         return value
+
+
+def _copy_staged(loads: Sequence[_Load], values: list[Tensor]) -> None:
+    copies = Copies(to_new_memory=False)
+    for load, value in zip(loads, values, strict=True):
+        if is_lazy(load.tensor):
+            load.tensor.materialize(value.shape)
+        copies.add(value, load.local, load.name)
+    mark_written([load.tensor for load in loads if load.shard])
+    copies.run()
 
 
 def _stand_in(tensor: Tensor) -> Tensor:

@@ -52,7 +52,7 @@ class FileSource:
     def _prepared(self) -> dict[str, Any]:
         return prepare(self._options, LoadOptions, **self._place)
 
-    def in_memory(self, name: str) -> Tensor | None:
+    def in_memory(self, name: str) -> Any:
         return None
 
     def can_fill(self, targets: list[Tensor]) -> bool:
@@ -67,7 +67,7 @@ class FileSource:
         if to_new_memory:
             targets.ask_for_huge_pages()
         places = [
-            (text("name", name), shard and integers("start", shard.start))
+            (text("name", name), integers("start", shard.start) if shard else None)
             for name, _, shard in reads
         ]
         log_notes(_core.load_into(self._handle, targets, places, self._prepared())["notes"])
