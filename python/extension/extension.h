@@ -38,8 +38,14 @@ bool job_init(job *work, PyObject *options);
 void job_begin(job *work);
 bool job_end(job *work, rt_status status);
 
-/* Raises `err` unless `status` is RT_OK. */
-bool succeeded(rt_status status, const rt_error *err);
+void raise_error(rt_status status, const rt_error *err);
+
+static inline bool succeeded(rt_status status, const rt_error *err)
+{
+    if (status != RT_OK)
+        raise_error(status, err);
+    return status == RT_OK;
+}
 
 /* options.c: a key that is absent leaves its output alone. Results borrow from `options`. */
 

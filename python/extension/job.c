@@ -61,10 +61,8 @@ bool job_end(job *work, rt_status status)
     return !PyErr_Occurred() && succeeded(status, &work->err);
 }
 
-bool succeeded(rt_status status, const rt_error *err)
+void raise_error(rt_status status, const rt_error *err)
 {
-    if (status == RT_OK)
-        return true;
     SCOPED PyObject *errors = PyImport_ImportModule("retensor._errors");
     SCOPED PyObject *exception = errors
                                      ? PyObject_CallMethod(errors, "from_status", "iiy",
@@ -72,5 +70,4 @@ bool succeeded(rt_status status, const rt_error *err)
                                      : NULL;
     if (exception)
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
-    return false;
 }

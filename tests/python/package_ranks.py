@@ -45,7 +45,10 @@ def load_shards(path):
         [_StridedShard(0, split_factor=2), Shard(0)],
         [_StridedShard(0, split_factor=2), Replicate()],
     ]:
-        wanted = {name: distribute_tensor(t, mesh, placements) for name, t in whole.items()}
+        wanted = {
+            name: distribute_tensor(t, mesh, placements, src_data_rank=None)
+            for name, t in whole.items()
+        }
         for source in (path, whole, wanted):
             for options in ({}, {"assign": True}, {"atomic": True}):
                 model = nn.ParameterDict({n: torch.zeros_like(t) for n, t in wanted.items()})

@@ -4,6 +4,7 @@ import array
 import itertools
 import subprocess
 import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -131,6 +132,7 @@ def test_errors_are_ordinary_exceptions(tmp_path, source):
         (ValueError, "bf17", (source, out), {"dtype": "bf17"}),
         (ValueError, "size such as", (source, out), {"memory": "lots"}),
         (ValueError, "config", (source, tmp_path / "ranks"), {"tp": 2}),
+        (ValueError, "no-such-rule", (source, out), {"rules": "no-such-rule"}),
         (TypeError, "no option 'dtpye'", (source, out), {"dtpye": "f16"}),
         (TypeError, "include must be a str", (source, out), {"include": [1]}),
         (ZeroDivisionError, None, (source, out), {"progress": lambda *_: 1 / 0}),
@@ -138,9 +140,10 @@ def test_errors_are_ordinary_exceptions(tmp_path, source):
         with pytest.raises(error, match=message):
             retensor.convert(*args, **options)
     assert not out.exists()
-    support.flip_byte(big, -1)
+    files = retensor.convert(source, tmp_path / "ranks", layout=LAYOUT).files
+    support.flip_byte(Path(min(files)), -1)
     with pytest.raises(retensor.CorruptError):
-        retensor.load(big, framework="dlpack")
+        retensor.load(tmp_path / "ranks", framework="dlpack")
 
 
 def test_a_long_job_releases_the_gil_and_stops_on_ctrl_c(tmp_path):

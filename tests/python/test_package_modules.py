@@ -189,10 +189,10 @@ def test_a_failed_load_changes_nothing(tmp_path):
                 rt.load_into(model, source, **options)
     with pytest.raises(RuntimeError, match="bias is no tensor"):
         rt.load_into(model, good | {"bias": 1.0})
-    retensor.save(good, tmp_path / "damaged.safetensors")
-    support.flip_byte(tmp_path / "damaged.safetensors", -1)
+    retensor.save(good, tmp_path / "damaged", layout={"mesh": {"dp": 1}, "tensors": []})
+    support.flip_byte(next((tmp_path / "damaged").glob("rank-*")), -1)
     with pytest.raises(retensor.CorruptError):
-        rt.load_into(model, tmp_path / "damaged.safetensors", atomic=True)
+        rt.load_into(model, tmp_path / "damaged", atomic=True)
     assert_equal(everything(model), before)
 
 
@@ -211,25 +211,28 @@ def test_loading_writes_in_place_and_autograd_notices(tmp_path):
 
 
 def test_unusual_modules_load(tmp_path):
-    class Unusual(nn.LazyLinear):
-        cls_to_become = None
-
+    class Unusual(nn.Module):
         def get_extra_state(self):
             return torch.zeros(1)
 
         def set_extra_state(self, state):
             self.extra = state
 
-    model = Unusual(2)
+    model = Unusual()
+    model.lazy = nn.LazyLinear(2)
     model.register_buffer("scalar", torch.zeros(()))
     model.register_buffer("conj", torch.zeros(1, dtype=torch.complex64).conj())
     model.register_buffer("absent", torch.zeros(1, device="meta"))
-    state = {"weight": torch.ones(2, 3), "bias": torch.ones(2), "conj": torch.tensor([1j])}
+    state = {
+        "lazy.weight": torch.ones(2, 3),
+        "lazy.bias": torch.ones(2),
+        "conj": torch.tensor([1j]),
+    }
     state |= dict.fromkeys(["scalar", "absent", "_extra_state"], torch.ones(1))
     with pytest.warns(UserWarning, match="absent is on meta"):
         rt.load_into(model, save(state, tmp_path / "w.safetensors"))
     assert (model.scalar.item(), model.conj.item(), model.extra.item()) == (1, 1j, 1)
-    assert model(torch.ones(3)).tolist() == [4, 4]
+    assert model.lazy(torch.ones(3)).tolist() == [4, 4]
 
 
 class Doubling(nn.Parameter):

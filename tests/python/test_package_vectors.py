@@ -147,6 +147,7 @@ def test_nested_map_beside_the_original():
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.filterwarnings("ignore:The .grad attribute:UserWarning:torch.jit")
 def test_clone_inputs(seed):
     params = list(random_model(seed, contiguous=False).parameters())
     large = nn.Parameter(torch.randn(600, 600).t())

@@ -6,6 +6,7 @@ elsewhere is moved into the buffer.
 """
 
 import warnings
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -61,7 +62,7 @@ class Gradients:
         was_trainable = param.requires_grad
         param.requires_grad_(True)  # A frozen parameter takes no hooks, but may thaw.
         self._handles.append(param.register_hook(unserializable_hook(lambda _: self._before())))
-        self._handles.append(param.register_post_accumulate_grad_hook(self._after))
+        self._handles.append(param.register_post_accumulate_grad_hook(_AfterHook(self)))
         param.requires_grad_(was_trainable)
 
     def release(self, reason: str | None) -> None:
@@ -130,11 +131,22 @@ class Gradients:
         # ranks another may have used it, and then its gradient arrives through the buffer.
         self.settle(attach_all=_has_peers())
 
-    def _after(self, param: Tensor) -> None:
+    def after(self, param: Tensor) -> None:
         if id(param) in self._sharers:
             self._hand_over(self._sharers[id(param)])
         elif param.grad is not None:
             self._owners[id(param)].adopt_grad()
+
+
+class _AfterHook:
+    """Holds its Gradients weakly, since the collector cannot see a cycle through such a hook."""
+
+    def __init__(self, gradients: Gradients) -> None:
+        self.gradients = weakref.ref(gradients)
+
+    def __call__(self, param: Tensor) -> None:
+        if gradients := self.gradients():
+            gradients.after(param)
 
 
 def _has_peers() -> bool:
@@ -147,6 +159,5 @@ def release_from_flat(tensors: Iterable[Tensor], reason: str | None = None) -> N
     for tensor in tensors:
         hooks = tensor._post_accumulate_grad_hooks
         for hook in list(hooks.values()) if hooks else ():
-            follower = getattr(hook, "__self__", None)
-            if isinstance(follower, Gradients):
-                follower.release(reason)
+            if isinstance(hook, _AfterHook) and (gradients := hook.gradients()):
+                gradients.release(reason)
