@@ -1,4 +1,4 @@
-/* The executor: hands a plan's tasks to threads in order, and settles checksums at the end.
+/* The executor: hands a plan's tasks to threads, and settles checksums at the end.
  * Tasks are numbered: first the batches of stretches, then the bands. */
 #include "engine/internal.h"
 
@@ -6,8 +6,9 @@
 
 typedef struct execution {
     rt_plan *plan;
-    atomic_uint_fast64_t next_task, bytes_done;
-    atomic_bool stopped;
+    atomic_size_t batches_taken[RT_MAX_WORKERS]; /* From each worker's lane. */
+    atomic_uint_fast64_t next_band, bytes_done;
+    atomic_uint_fast64_t task_limit; /* After a failure, only earlier tasks still run. */
     /* Guarded by `lock`. The earliest task's failure is kept, so that timing does not choose. */
     pthread_mutex_t lock;
     rt_status status;
@@ -32,8 +33,10 @@ static void record_failure(execution *run, uint64_t task, const rt_transfer *tra
         run->failed_task = task;
         run->failed_transfer = transfer;
         run->error = *err;
-        run->stopped = true;
+        run->task_limit = RT_MIN(task, run->task_limit);
     }
+    if (err->status == RT_ERR_CANCELLED)
+        run->task_limit = 0;
     pthread_mutex_unlock(&run->lock);
 }
 
@@ -74,6 +77,20 @@ rt_status rt_plan_report_done(const rt_plan *plan, rt_error *err)
     return report_progress(plan, plan->total_bytes, err);
 }
 
+/* Each worker starts on its own lane of batches, so a plan that runs again finds its data in the
+ * same cores' caches. Then it helps with the other lanes, and last takes bands in order. */
+static uint64_t take_task(execution *run, unsigned worker, unsigned *lanes_done)
+{
+    size_t lanes = run->plan->worker_count, batch_count = run->plan->batch_ends.count;
+    for (; *lanes_done < lanes; ++*lanes_done) {
+        size_t lane = (worker + *lanes_done) % lanes;
+        size_t batch = batch_count * lane / lanes + run->batches_taken[lane]++;
+        if (batch < batch_count * (lane + 1) / lanes && batch < run->task_limit)
+            return batch;
+    }
+    return batch_count + run->next_band++;
+}
+
 static void work(void *context, unsigned worker)
 {
     execution *run = context;
@@ -81,10 +98,9 @@ static void work(void *context, unsigned worker)
     size_t batch_count = plan->batch_ends.count;
     const rt_transfer *transfer = NULL;
     rt_error err;
-    while (!run->stopped) {
-        uint64_t task = run->next_task++, bytes = 0;
-        if (task >= batch_count + plan->band_count)
-            break;
+    unsigned lanes_done = 0;
+    for (uint64_t task; (task = take_task(run, worker, &lanes_done)) < run->task_limit;) {
+        uint64_t bytes = 0;
         rt_status status = task < batch_count ? run_batch(plan, task, &bytes, &err)
                                               : run_band(plan, worker, task - batch_count,
                                                          &transfer, &bytes, &err);
@@ -155,7 +171,9 @@ rt_status rt_plan_run(rt_plan *plan, rt_error *err)
     rt_ledgers_reset(&plan->ledgers);
     plan->totals.checksums_passed = plan->totals.checksums_skipped = 0;
 
-    execution run = {.plan = plan, .lock = PTHREAD_MUTEX_INITIALIZER};
+    execution run = {.plan = plan,
+                     .task_limit = plan->batch_ends.count + plan->band_count,
+                     .lock = PTHREAD_MUTEX_INITIALIZER};
     rt_pool_run(plan->worker_count, work, &run);
     pthread_mutex_destroy(&run.lock);
     prefer_failed_checksum(&run);

@@ -212,6 +212,22 @@ static void plans_whose_order_would_matter_are_refused(void **state)
     RELEASE(vector, halves[0], halves[1], middle);
 }
 
+static void the_first_overflow_is_named_whichever_thread_meets_one(void **state)
+{
+    (void)state;
+    rt_tensor *list[2], *vector;
+    for (int i = 0; i < 2; i++) {
+        require_ok(rt_tensor_zeros(RT_F32, SHAPE(1 << 19), NULL, &list[i], &test_error));
+        require_ok(rt_tensor_set_name(list[i], i ? "second" : "first", &test_error));
+        set_element(list[i], i ? 0 : (1 << 19) - 1, 1e9);
+    }
+    rt_vector_opts opts = {sizeof opts, .run = &(rt_run_opts){sizeof(rt_run_opts), .threads = 4}};
+    for (int round = 0; round < 20; round++)
+        require_error(rt_vector_from_tensors(list, 2, RT_F16, &opts, &vector, &test_error),
+                      RT_ERR_OVERFLOW, "tensor 'first'");
+    release_tensors(list, 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -223,6 +239,7 @@ int main(void)
         cmocka_unit_test(kept_plans_run_again_with_no_allocation),
         cmocka_unit_test(a_plan_refuses_a_tensor_that_has_moved),
         cmocka_unit_test(plans_whose_order_would_matter_are_refused),
+        cmocka_unit_test(the_first_overflow_is_named_whichever_thread_meets_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
