@@ -29,6 +29,8 @@ strace command -v strace
 gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc
 libc6-dev-arm64-cross aarch64-linux-gnu-gcc -E -include stdio.h -xc /dev/null
 qemu-user command -v qemu-aarch64
+libopenmpi-dev command -v mpicc
+openmpi-bin command -v mpirun
 git command -v git
 python3-dev python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
 python3-venv python3 -m ensurepip --version

@@ -14,6 +14,7 @@
 #include "retensor/module.h"
 #include "retensor/slice.h"
 #include "retensor/tensor.h"
+#include "retensor/transport.h"
 #include "retensor/tree.h"
 #include "retensor/vector.h"
 

@@ -5,6 +5,7 @@
 
 static atomic_uint_fast64_t allocations;
 static atomic_uint_fast64_t doomed = UINT64_MAX;
+static atomic_bool sparing;
 
 uint64_t allocation_count(void)
 {
@@ -21,6 +22,11 @@ bool allocation_failed(void)
     return atomic_exchange(&doomed, UINT64_MAX) < allocations;
 }
 
+void spare_allocations(bool spare)
+{
+    sparing = spare;
+}
+
 bool sweep_goes_on(rt_status status, uint64_t index, const char *file, int line)
 {
     if (allocation_failed()) {
@@ -34,7 +40,7 @@ bool sweep_goes_on(rt_status status, uint64_t index, const char *file, int line)
 
 static bool granted(void)
 {
-    return allocations++ != doomed;
+    return sparing || allocations++ != doomed;
 }
 
 /* The linker's --wrap option sends calls here, and gives the originals these reserved names. */

@@ -15,6 +15,9 @@ void fail_allocation(uint64_t index);
 /* Stops failing, and tells whether the chosen allocation was reached. */
 bool allocation_failed(void);
 
+/* While `spare`, allocations are neither counted nor failed: for those of the test's own rig. */
+void spare_allocations(bool spare);
+
 /* Evaluates `call` with its first allocation failing, then its second, and so on, until it
  * succeeds. Each failure must be RT_ERR_NOMEM, and runs the statement that follows:
  *

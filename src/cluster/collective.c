@@ -1,0 +1,163 @@
+#include "cluster/collective.h"
+
+#include "base/memory.h"
+#include "base/numbers.h"
+
+#include <string.h>
+
+/* Ranks stand in a ring. */
+static int rank_at(const rt_transport *transport, int64_t distance)
+{
+    return (int)((transport->rank + distance + transport->world_size) % transport->world_size);
+}
+
+rt_status rt_broadcast(rt_transport *transport, int root, void *bytes, size_t size, rt_error *err)
+{
+    if (!transport || !size)
+        return RT_OK;
+    /* In each round, the `informed` ranks from the root on tell as many more. */
+    int place = rank_at(transport, -root), world_size = transport->world_size;
+    for (int64_t informed = 1; informed < world_size; informed *= 2) {
+        rt_message send = {rank_at(transport, informed), bytes, size};
+        rt_message receive = {rank_at(transport, -informed), bytes, size};
+        bool sends = place < informed && place + informed < world_size;
+        bool receives = place >= informed && place < 2 * informed;
+        RT_TRY(rt_transport_exchange(transport, &send, sends, &receive, receives, err));
+    }
+    return RT_OK;
+}
+
+/* A rank that is counted twice changes neither field, so any number of ranks can pool them. */
+typedef struct verdict {
+    int32_t first_failure; /* The world's size if there is none. */
+    int32_t any_success;
+} verdict;
+
+static rt_status pool_verdicts(rt_transport *transport, verdict *mine, rt_error *err)
+{
+    for (int64_t heard = 1; heard < transport->world_size; heard *= 2) {
+        verdict theirs;
+        rt_message send = {rank_at(transport, -heard), mine, sizeof *mine};
+        rt_message receive = {rank_at(transport, heard), &theirs, sizeof theirs};
+        RT_TRY(rt_transport_exchange(transport, &send, 1, &receive, 1, err));
+        mine->first_failure = RT_MIN(mine->first_failure, theirs.first_failure);
+        mine->any_success |= theirs.any_success;
+    }
+    return RT_OK;
+}
+
+rt_status rt_first_failure(rt_transport *transport, rt_status status, rt_error *err)
+{
+    if (!transport)
+        return status;
+    int world_size = transport->world_size;
+    verdict all = {status == RT_OK ? world_size : transport->rank, status == RT_OK};
+    RT_TRY(pool_verdicts(transport, &all, err));
+    if (all.first_failure == world_size)
+        return RT_OK;
+
+    rt_error cause = {status, 0, "it failed, and kept no message"};
+    if (all.first_failure == transport->rank && err) {
+        rt_error_set(&cause, status, "%s", err->message);
+        cause.os_error = err->os_error;
+    }
+    RT_TRY(rt_broadcast(transport, all.first_failure, &cause, sizeof cause, err));
+    if (all.any_success)
+        rt_error_prefix(&cause, "rank %d: ", all.first_failure);
+    return rt_error_pass_on(cause.status, &cause, err);
+}
+
+rt_status rt_agree_on(rt_transport *transport, uint64_t digest, const char *subject, rt_error *err)
+{
+    uint64_t first = digest;
+    RT_TRY(rt_broadcast(transport, 0, &first, sizeof first, err));
+    rt_error own;
+    rt_status status = RT_OK;
+    if (first != digest)
+        status = rt_fail(&own, RT_ERR_ARG, "it disagrees with rank 0 about %s", subject);
+    return rt_error_pass_on(rt_agree(transport, status, &own), &own, err);
+}
+
+/* Every rank's part of a gathering: of one `size`, or else where `starts` says. */
+typedef struct parts {
+    unsigned char *bytes;
+    size_t size;
+    const uint64_t *starts;
+} parts;
+
+static size_t start_of(const parts *all, int64_t rank)
+{
+    return all->starts ? all->starts[rank] : (size_t)rank * all->size;
+}
+
+/* The parts of `count` ranks from `first` on make two messages if they wrap around the ring. */
+static size_t messages_for(const parts *all, int world_size, int first, int64_t count, int peer,
+                           rt_message out[2])
+{
+    int64_t end = first + count;
+    int64_t spans[2][2] = {{first, RT_MIN(end, world_size)}, {0, RT_MAX(end - world_size, 0)}};
+    size_t made = 0;
+    for (int i = 0; i < 2; i++) {
+        size_t start = start_of(all, spans[i][0]), size = start_of(all, spans[i][1]) - start;
+        if (size)
+            out[made++] = (rt_message){peer, all->bytes + start, size};
+    }
+    return made;
+}
+
+/* Bruck's all-gather: a rank holds `held` parts from its own on, and each round doubles them. */
+static rt_status gather(rt_transport *transport, const void *mine, const parts *all, rt_error *err)
+{
+    int rank = rt_transport_rank(transport), world_size = rt_transport_world_size(transport);
+    size_t start = start_of(all, rank), size = start_of(all, rank + 1) - start;
+    if (size)
+        memmove(all->bytes + start, mine, size);
+    for (int64_t held = 1; transport && held < world_size; held *= 2) {
+        int64_t count = RT_MIN(held, world_size - held);
+        int to = rank_at(transport, -held), from = rank_at(transport, held);
+        rt_message sends[2], receives[2];
+        size_t send_count = messages_for(all, world_size, rank, count, to, sends);
+        size_t receive_count = messages_for(all, world_size, from, count, from, receives);
+        RT_TRY(rt_transport_exchange(transport, sends, send_count, receives, receive_count, err));
+    }
+    return RT_OK;
+}
+
+rt_status rt_all_gather(rt_transport *transport, const void *mine, size_t size, void *all,
+                        rt_error *err)
+{
+    return gather(transport, mine, &(parts){all, size}, err);
+}
+
+static rt_status make_room(const uint64_t *sizes, int world_size, rt_gathered *out, rt_error *err)
+{
+    out->starts = rt_alloc((size_t)world_size + 1, sizeof *out->starts, err);
+    if (!out->starts)
+        return RT_ERR_NOMEM;
+    for (int rank = 0; rank < world_size; rank++)
+        out->starts[rank + 1] = out->starts[rank] + sizes[rank];
+    out->bytes = rt_alloc(out->starts[world_size], 1, err);
+    return out->bytes ? RT_OK : RT_ERR_NOMEM;
+}
+
+rt_status rt_all_gather_sized(rt_transport *transport, const void *mine, size_t size,
+                              rt_gathered *out, rt_error *err)
+{
+    *out = (rt_gathered){0};
+    uint64_t own_size = size, *sizes = transport ? transport->scratch : &own_size;
+    RT_TRY(rt_all_gather(transport, &own_size, sizeof own_size, sizes, err));
+    rt_status status = make_room(sizes, rt_transport_world_size(transport), out, err);
+    status = rt_agree(transport, status, err);
+    if (status == RT_OK)
+        status = gather(transport, mine, &(parts){out->bytes, 0, out->starts}, err);
+    if (status != RT_OK)
+        rt_gathered_free(out);
+    return status;
+}
+
+void rt_gathered_free(rt_gathered *gathered)
+{
+    free(gathered->bytes);
+    free(gathered->starts);
+    *gathered = (rt_gathered){0};
+}
