@@ -2,6 +2,7 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 300
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/retensor
 TOOLS = $(CACHE)/test/bin
 export RETENSOR_CACHE = $(CACHE)
@@ -12,7 +13,7 @@ cmake_build = cmake -S . -B $(1) --log-level=WARNING $(2) >/dev/null && cmake --
 # The package goes in $(BUILD)/python, for the tests' interpreter, and is installed nowhere.
 WITH_PYTHON = -DRETENSOR_PYTHON=ON -DPython_EXECUTABLE=$(TOOLS)/python
 
-.PHONY: all install demo test test-setup test-c test-neon test-python lint bench clean
+.PHONY: all install demo test test-setup test-c test-neon test-python lint bench fuzz clean
 .NOTPARALLEL:
 
 all:
@@ -48,6 +49,12 @@ lint: test-setup
 bench: test-setup
 	@$(call cmake_build,$(BUILD),-DRETENSOR_TESTS=ON $(WITH_PYTHON))
 	RETENSOR=$(abspath $(BUILD))/retensor $(TOOLS)/python bench/run.py $(BENCH)
+
+fuzz:
+	@scripts/setup.sh fuzz
+	@$(call cmake_build,$(BUILD)/fuzzing,-DCMAKE_C_COMPILER=clang -DRETENSOR_FUZZ=ON \
+		-DRETENSOR_SANITIZE=address$(comma)undefined) --target fuzzer
+	@fuzz/run.sh $(BUILD)/fuzzing $(FUZZ_SECONDS) $(FUZZ)
 
 clean:
 	rm -rf $(BUILD)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for building (`setup.sh build`) or for testing too (`setup.sh test`).
+# Installs what is missing for building (`setup.sh build`), or for testing or fuzzing too.
 # On Debian and its relatives it uses apt; elsewhere it names the packages and stops.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -34,6 +34,14 @@ openmpi-bin command -v mpirun
 git command -v git
 python3-dev python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
 python3-venv python3 -m ensurepip --version
+END
+}
+
+fuzz_needs() {
+    cat <<'END'
+clang command -v clang
+libclang-rt-dev ls "$(clang -print-runtime-dir)"/libclang_rt.fuzzer*
+llvm command -v llvm-symbolizer
 END
 }
 
@@ -74,9 +82,10 @@ install_environments() {
 
 case ${1:-} in
 build) install_missing < <(build_needs) ;;
+fuzz) install_missing < <(build_needs; fuzz_needs) ;;
 test)
     install_missing < <(build_needs; test_needs)
     install_environments
     ;;
-*) echo "usage: $0 build|test" >&2; exit 2 ;;
+*) echo "usage: $0 build|test|fuzz" >&2; exit 2 ;;
 esac

@@ -51,3 +51,8 @@ uint32_t rt_crc32_of_zeros(uint64_t size)
 {
     return ~rt_crc32_shift(0xffffffffu, size);
 }
+
+bool rt_crc32_passes(uint32_t found, uint32_t stored)
+{
+    return found == stored;
+}

@@ -2,6 +2,7 @@
 #ifndef RT_BASE_CRC32_H
 #define RT_BASE_CRC32_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -13,5 +14,8 @@ uint32_t rt_crc32(uint32_t crc, const void *bytes, size_t size);
 uint32_t rt_crc32_shift(uint32_t crc, uint64_t following);
 
 uint32_t rt_crc32_of_zeros(uint64_t size);
+
+/* Every check of a stored CRC goes through this, which the fuzzers replace when they link. */
+bool rt_crc32_passes(uint32_t found, uint32_t stored);
 
 #endif

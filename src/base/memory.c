@@ -7,6 +7,15 @@
 #include <string.h>
 #include <sys/mman.h>
 
+/* AddressSanitizer sees only an arena's blocks, unless it is told of the allocations inside. */
+#if defined(__SANITIZE_ADDRESS__) || defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
+#include <sanitizer/asan_interface.h>
+#define RED_ZONE 8
+#else
+#define ASAN_POISON_MEMORY_REGION(bytes, size) ((void)(bytes), (void)(size))
+#define RED_ZONE 0
+#endif
+
 enum {
     CACHE_LINE = 64,
     HUGE_PAGE = 2 << 20,
@@ -72,7 +81,8 @@ void *rt_arena_alloc(rt_arena *arena, size_t count, size_t item_size, rt_error *
     size_t size;
     if (rt_mul_overflows(count, item_size, &size) || size > SIZE_MAX / 2)
         return out_of_memory(count, item_size, err);
-    size = rt_round_up(size, 8);
+    size_t asked = size;
+    size = rt_round_up(size, 8) + RED_ZONE;
 
     struct rt_arena_block *block = arena->blocks;
     if (!block || block->capacity - block->used < size) {
@@ -90,8 +100,10 @@ void *rt_arena_alloc(rt_arena *arena, size_t count, size_t item_size, rt_error *
         block->next = *link;
         *link = block;
     }
+    unsigned char *items = block->bytes + block->used;
     block->used += size;
-    return block->bytes + block->used - size;
+    ASAN_POISON_MEMORY_REGION(items + asked, size - asked);
+    return items;
 }
 
 void *rt_arena_copy(rt_arena *arena, const void *items, size_t count, size_t item_size,

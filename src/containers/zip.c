@@ -242,7 +242,7 @@ rt_status rt_zip_read(const rt_zip *zip, const rt_zip_member *member, void *byte
     RT_TRY(member->method == RT_ZIP_STORED ? fetch(zip, data.offset - zip->offset, bytes, size, err)
                                            : rt_inflate_start(&data, bytes, size, err));
     uint32_t crc = member->crc && size == member->size ? rt_crc32(0, bytes, size) : member->crc;
-    if (crc != member->crc)
+    if (!rt_crc32_passes(crc, member->crc))
         return rt_fail(err, RT_ERR_CORRUPT,
                        "%s: the member '%s': checksum failed: the CRC-32 is %08" PRIx32
                        " but should be %08" PRIx32 ", so the file is damaged",

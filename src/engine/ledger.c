@@ -69,7 +69,7 @@ uint32_t rt_ledger_crc(const rt_ledger *ledger)
 static rt_status check(const rt_ledger *ledger, rt_error *err)
 {
     uint32_t crc = rt_ledger_crc(ledger);
-    if (crc == ledger->storage->crc)
+    if (rt_crc32_passes(crc, ledger->storage->crc))
         return RT_OK;
     return rt_fail(err, RT_ERR_CORRUPT,
                    "%s: %stensor '%s'%s: checksum failed: the CRC-32 is %08" PRIx32

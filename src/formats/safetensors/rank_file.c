@@ -108,7 +108,7 @@ static rt_status check_header(const rt_catalog *catalog, const char *entry, cons
     rt_status status = rt_text_status(&covered, err);
     uint32_t check;
     if (status == RT_OK && (!read_crc(json_object_get(json, "check"), &check) ||
-                            check != rt_crc32(0, covered.bytes, covered.size)))
+                            !rt_crc32_passes(rt_crc32(0, covered.bytes, covered.size), check)))
         status = rt_fail(err, RT_ERR_CORRUPT,
                          "%s: checksum failed: the header is damaged, or another tool changed the "
                          "file's tensors",
