@@ -1,4 +1,4 @@
-/* The kernels for AVX2 with F16C. scalar.c explains the arithmetic, and finishes each tail. */
+/* The kernels for AVX2 with F16C. element.h explains the arithmetic; scalar.c does the tails. */
 #include "kernels/bits.h"
 #include "kernels/isa.h"
 

@@ -6,8 +6,12 @@
 #include <stdint.h>
 #include <string.h>
 
-/* For a loop that is written once and compiled for each constant that its callers pass. */
+/* For code that is written once and compiled for each constant that its callers pass. */
+#ifdef __CUDACC__
+#define RT_SPECIALISED static __host__ __device__ __forceinline__
+#else
 #define RT_SPECIALISED static inline __attribute__((always_inline))
+#endif
 
 enum {
     RT_F32_MANTISSA_BITS = 23,
@@ -49,14 +53,14 @@ RT_SPECIALISED void rt_set_bits_at(void *array, size_t index, size_t size, uint6
     memcpy((char *)array + index * size, &bits, size);
 }
 
-static inline float rt_f32_from_bits(uint32_t bits)
+RT_SPECIALISED float rt_f32_from_bits(uint32_t bits)
 {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-static inline uint32_t rt_f32_bits(float value)
+RT_SPECIALISED uint32_t rt_f32_bits(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
@@ -64,7 +68,7 @@ static inline uint32_t rt_f32_bits(float value)
 }
 
 /* The f32 bits of 2 to the power of `exponent`. */
-static inline uint32_t rt_f32_power_of_two(int exponent)
+RT_SPECIALISED uint32_t rt_f32_power_of_two(int exponent)
 {
     return (uint32_t)(RT_F32_BIAS + exponent) << RT_F32_MANTISSA_BITS;
 }

@@ -1,4 +1,4 @@
-/* The kernels for 64-bit Arm. scalar.c explains the arithmetic, and finishes each tail. */
+/* The kernels for 64-bit Arm. element.h explains the arithmetic; scalar.c does the tails. */
 #include "kernels/bits.h"
 #include "kernels/isa.h"
 
