@@ -1,5 +1,5 @@
 /* The executor: hands a plan's tasks to threads, and settles checksums at the end.
- * Tasks are numbered: first the batches of stretches, then the bands. */
+ * Devices start on their own copies first. Tasks are the batches of stretches, then the bands. */
 #include "engine/internal.h"
 
 #include "base/pool.h"
@@ -171,7 +171,9 @@ rt_status rt_plan_run(rt_plan *plan, rt_error *err)
     rt_ledgers_reset(&plan->ledgers);
     plan->totals.checksums_passed = plan->totals.checksums_skipped = 0;
 
+    RT_TRY(rt_offloads_run(plan, err));
     execution run = {.plan = plan,
+                     .bytes_done = plan->offloaded_bytes,
                      .task_limit = plan->batch_ends.count + plan->band_count,
                      .lock = PTHREAD_MUTEX_INITIALIZER};
     rt_pool_run(plan->worker_count, work, &run);

@@ -6,6 +6,7 @@
 #include "engine/ledger.h"
 #include "engine/plan.h"
 #include "kernels/kernels.h"
+#include "retensor/device.h"
 
 /* A task of this size costs far more than handing it out, and still fits a core's cache. */
 #define RT_TASK_BYTES (256 * RT_KIB)
@@ -43,6 +44,15 @@ typedef struct rt_stretch {
     const char *name;
 } rt_stretch;
 
+/* The copies that one device does by itself. */
+typedef struct rt_offload {
+    rt_device *device; /* One reference. */
+    RT_LIST(rt_device_copy) copies;
+    RT_LIST(const char *) names; /* One for each copy. */
+    bool is_prepared;
+    void *batch;
+} rt_offload;
+
 /* One thread's buffers. */
 typedef struct rt_workspace {
     rt_ledgers *ledgers;
@@ -61,8 +71,10 @@ struct rt_plan {
     RT_LIST(size_t) batch_ends; /* Stretches are handed out in batches of about RT_TASK_BYTES. */
     size_t open_batch_bytes;
     RT_LIST(rt_transfer) transfers;
+    RT_LIST(rt_offload) offloads;
     uint64_t band_count, total_bytes;
-    size_t band_memory; /* The most that any transfer needs. */
+    uint64_t offloaded_bytes; /* A part of the total. */
+    size_t band_memory;       /* The most that any transfer needs. */
     rt_ledgers ledgers;
 
     rt_workspace *workspaces; /* NULL until the plan is finished. */
@@ -84,6 +96,14 @@ rt_status rt_operand_prove_cover(const rt_operand *operand, rt_error *err);
 /* Describes two entries of one packed dtype as bytes. `*b` may be NULL. */
 rt_status rt_entries_as_bytes(rt_arena *arena, const rt_entry **a, const rt_entry **b,
                               rt_error *err);
+
+/* offload.c */
+
+/* Gives a transfer to the device that holds both its sides, if there is one and it takes it. */
+rt_status rt_offload_try(rt_plan *plan, const rt_transfer *transfer, bool *taken, rt_error *err);
+rt_status rt_offloads_prepare(rt_plan *plan, rt_error *err);
+rt_status rt_offloads_run(const rt_plan *plan, rt_error *err);
+void rt_offloads_free(rt_plan *plan);
 
 /* band_shape.c */
 

@@ -1,4 +1,4 @@
-/* The planner: checks what is asked for, and turns it into stretches and transfers. */
+/* The planner: checks what is asked for, and turns it into stretches, transfers and offloads. */
 #include "engine/internal.h"
 
 #include "base/pool.h"
@@ -56,6 +56,7 @@ void rt_plan_free(rt_plan *plan)
     free(plan->stretches.items);
     free(plan->batch_ends.items);
     free(plan->transfers.items);
+    rt_offloads_free(plan);
     rt_ledgers_free(&plan->ledgers);
     rt_arena_free(&plan->arena);
     free(plan);
@@ -235,6 +236,10 @@ rt_status rt_plan_add(rt_plan *plan, const rt_entry *from, const rt_entry *to, r
     if (from->scale)
         RT_TRY(add_scales(plan, from, to->dtype, &transfer.scales, err));
     RT_TRY(rt_operand_new(&plan->arena, to, &transfer.to, err));
+    bool offloaded;
+    RT_TRY(rt_offload_try(plan, &transfer, &offloaded, err));
+    if (offloaded)
+        return RT_OK;
     bool wants_all = rt_operand_prove_cover(&transfer.to, NULL) == RT_OK;
     return wants_all ? add_transfer(plan, transfer, err) : add_each_box(plan, transfer, err);
 }
@@ -347,8 +352,10 @@ rt_status rt_plan_finish(rt_plan *plan, rt_error *err)
     if (plan->workspaces)
         return RT_OK;
     RT_TRY(close_batch(plan, err));
+    RT_TRY(rt_offloads_prepare(plan, err));
     /* Waking a thread costs about as much as a task, or a few small bands. */
-    uint64_t worthwhile = RT_MAX(plan->total_bytes / RT_TASK_BYTES, plan->band_count / 16);
+    uint64_t host_bytes = plan->total_bytes - plan->offloaded_bytes;
+    uint64_t worthwhile = RT_MAX(host_bytes / RT_TASK_BYTES, plan->band_count / 16);
     plan->worker_count = (unsigned)RT_MAX(RT_MIN(plan->opts.threads, worthwhile), 1);
 
     size_t size = plan->band_count ? plan->stage_size + plan->band_memory : 0;

@@ -30,6 +30,12 @@ rt_status rt_device_new(const rt_device_ops *ops, void *context, rt_device **out
     if (!table.name || !table.allocate || !table.deallocate || !table.read || !table.write)
         return rt_fail(err, RT_ERR_ARG,
                        "a device needs a name, and allocate, deallocate, read and write functions");
+    int batch_functions =
+        !!table.can_copy + !!table.batch_new + !!table.batch_run + !!table.batch_free;
+    if (batch_functions != 0 && batch_functions != 4)
+        return rt_fail(
+            err, RT_ERR_ARG,
+            "a device needs all or none of can_copy, batch_new, batch_run and batch_free");
 
     size_t name_size = strlen(table.name) + 1;
     rt_device *device = rt_alloc(1, sizeof *device + name_size, err);
@@ -62,9 +68,13 @@ const char *rt_device_name(const rt_device *device)
     return device->ops.name;
 }
 
-/* Passes on what a device's function said, under the device's name. */
-static rt_status outcome(const rt_device *device, rt_status status, const rt_error *said,
-                         rt_error *err)
+void *rt_device_context(const rt_device *device, const rt_device_ops *ops)
+{
+    return device && ops && device->ops.allocate == ops->allocate ? device->context : NULL;
+}
+
+rt_status rt_device_outcome(const rt_device *device, rt_status status, const rt_error *said,
+                            rt_error *err)
 {
     if (status != RT_OK && err) {
         rt_error_set(err, status, "%s: %.*s", device->ops.name, (int)sizeof said->message - 1,
@@ -87,9 +97,9 @@ static rt_status block_read(rt_storage *storage, uint64_t offset, void *bytes, s
     if (!device->ops.read)
         return rt_fail(err, RT_ERR_ARG, "a tensor on meta has no values");
     rt_error said = {0};
-    return outcome(device,
-                   device->ops.read(device->context, block->address + offset, bytes, size, &said),
-                   &said, err);
+    return rt_device_outcome(
+        device, device->ops.read(device->context, block->address + offset, bytes, size, &said),
+        &said, err);
 }
 
 static rt_status block_write(rt_storage *storage, uint64_t offset, const void *bytes, size_t size,
@@ -100,9 +110,9 @@ static rt_status block_write(rt_storage *storage, uint64_t offset, const void *b
     if (!device->ops.write)
         return RT_OK;
     rt_error said = {0};
-    return outcome(device,
-                   device->ops.write(device->context, block->address + offset, bytes, size, &said),
-                   &said, err);
+    return rt_device_outcome(
+        device, device->ops.write(device->context, block->address + offset, bytes, size, &said),
+        &said, err);
 }
 
 static void block_destroy(rt_storage *storage)
@@ -112,6 +122,11 @@ static void block_destroy(rt_storage *storage)
         block->release(block->release_context);
     rt_device_release(block->device);
     free(block);
+}
+
+const rt_block *rt_storage_as_block(const rt_storage *storage)
+{
+    return storage && storage->ops->name == block_name ? (const rt_block *)storage : NULL;
 }
 
 rt_block *rt_block_wrap(rt_device *device, void *address, uint64_t size, rt_error *err)
@@ -147,15 +162,16 @@ static rt_status allocate(rt_block *block, rt_error *err)
     rt_error said = {0};
     rt_status status = device->ops.allocate(device->context, block->storage.size, &address, &said);
     block->address = address;
-    return outcome(device, status, &said, err);
+    return rt_device_outcome(device, status, &said, err);
 }
 
 rt_status rt_block_new(rt_device *device, uint64_t size, rt_block **out, rt_error *err)
 {
+    bool takes_memory = device->ops.allocate ? size > 0 : device == &host;
     rt_block *block = *out = rt_block_wrap(device, NULL, size, err);
     if (!block)
         return RT_ERR_NOMEM;
-    if (device == &meta || (device != &host && !size))
+    if (!takes_memory)
         return RT_OK;
     rt_status status = allocate(block, err);
     if (status != RT_OK) {

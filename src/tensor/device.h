@@ -11,6 +11,10 @@ struct rt_device {
     atomic_size_t references;
 };
 
+/* Passes on what a device's function `said`, under the device's name. */
+rt_status rt_device_outcome(const rt_device *device, rt_status status, const rt_error *said,
+                            rt_error *err);
+
 /* A run of bytes on a device. On meta it has a size and an identity, but refuses to be read. */
 typedef struct rt_block {
     rt_storage storage;
@@ -26,5 +30,8 @@ rt_status rt_block_new(rt_device *device, uint64_t size, rt_block **out, rt_erro
 
 /* Someone else's memory, with no `release` yet. NULL when out of memory. */
 rt_block *rt_block_wrap(rt_device *device, void *address, uint64_t size, rt_error *err);
+
+/* NULL for any other kind of storage, and for none. */
+const rt_block *rt_storage_as_block(const rt_storage *storage);
 
 #endif
