@@ -260,5 +260,7 @@ rt_status rt_zip_storage(const rt_zip *zip, const rt_zip_member *member, rt_cata
                : rt_inflate_storage(catalog, &data, out, err));
     (*out)->crc_use = member->crc ? RT_CRC_EXPECTED : RT_CRC_NONE;
     (*out)->crc = member->crc;
+    if (zip->storages)
+        zip->storages[member - zip->members] = *out;
     return RT_OK;
 }

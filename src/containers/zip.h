@@ -21,6 +21,7 @@ typedef struct rt_zip {
     uint64_t offset, size;
     rt_zip_member *members; /* In the directory's order. */
     size_t count;
+    rt_storage **storages; /* What each member became, if the archive is enrolled for an audit. */
     rt_map by_name;
     rt_arena arena;
     /* The two ends, which hold all the small parts of a small archive. */

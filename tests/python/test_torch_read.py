@@ -250,6 +250,20 @@ def test_checksums(tmp_path):
         torch.serialization.set_crc32_options(True)
 
 
+@pytest.mark.parametrize("size", [9, 5000])
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_verify_checks_the_pickle_and_what_no_tensor_uses(tmp_path, size, compression):
+    path = tmp_path / "in.pt"
+    for victim in "in/data/1", "in/version", "in/data.pkl":
+        torch.save({"w": torch.ones(2), "args": argparse.Namespace(x=random_tensor((size,)))}, path)
+        rezip(path, compression=compression)
+        with zipfile.ZipFile(path) as archive:
+            count, start = len(archive.namelist()), archive.getinfo(victim).header_offset
+        assert f"{count} checksums checked" in run("verify", path).stdout
+        flip_byte(path, start + 30 + len(victim) + 1)
+        assert "in.pt" in run("verify", path, status=1).stdout.split("FAILED: ")[1]
+
+
 @pytest.mark.parametrize("is_zip", [True, False])
 def test_truncated_files(tmp_path, is_zip):
     path = tmp_path / "in.pt"

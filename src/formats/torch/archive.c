@@ -6,6 +6,7 @@
 #include "formats/torch/internal.h"
 
 #include "base/numbers.h"
+#include "containers/zip_audit.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -121,6 +122,7 @@ static rt_status open_archive(rt_torch_archive *archive, uint64_t offset, uint64
 
     const rt_zip_member *pickle;
     RT_TRY(rt_zip_open(&archive->zip, file, offset, size, err));
+    RT_TRY(rt_zip_enrol(&archive->zip, archive->catalog, err));
     RT_TRY(find_pickle(archive, &pickle, err));
     RT_TRY(refuse_torchscript(archive, err));
     RT_TRY(read_byte_order(archive, err));
