@@ -89,6 +89,7 @@ def test_moments_are_read_and_checked_only_on_request(root, tmp_path, out, name)
     flip_inside(file, truth["moments"]["optimizer.embed.weight.exp_avg"])
     assert "checksum failed" in refused(file.parent, out, "--optimizer")
     assert_same_leaves(converted(file.parent, tmp_path), truth["weights"])
+    assert file.name in run("verify", file.parent, status=1).stdout
     flip_inside(file, truth["weights"]["embed.weight"])
     assert "checksum failed" in refused(file.parent, out, "--force")
 
@@ -153,6 +154,22 @@ def test_ties_may_be_listed_as_pairs(root, tmp_path):
 
     case = edit_model_file(copy_of(root / "stage2", tmp_path), edit)
     assert_same_leaves(converted(case, tmp_path), truth_of(root / "stage2")["weights"])
+
+
+def test_ties_that_are_not_listed_get_the_master_weights(root, tmp_path):
+    case = edit_model_file(copy_of(root / "stage2", tmp_path), lambda it: it.pop("shared_params"))
+    assert_same_leaves(converted(case, tmp_path), truth_of(root / "stage2")["weights"])
+
+
+def test_scalars_of_the_optimizer_are_no_moments(root, tmp_path):
+    case, truth = copy_of(root / "stage1", tmp_path), truth_of(root / "stage1")
+    for file in case.glob("new/*optim_states.pt"):
+        saved = torch.load(file, weights_only=False)
+        for state in saved["optimizer_state_dict"]["base_optimizer_state"]["state"].values():
+            state["mu_product"] = torch.tensor(0.45)
+        torch.save(saved, file)
+    got = converted(case, tmp_path, "--optimizer")
+    assert_same_leaves(got, truth["weights"] | truth["moments"])
 
 
 def test_latest_cannot_leave_the_folder(root, tmp_path, out):

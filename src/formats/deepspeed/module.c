@@ -11,6 +11,7 @@ typedef struct module {
     rt_map frozen_shapes; /* Nodes by name, of those that the optimizer does not have as well. */
     rt_map buffers;
     rt_map aliases;
+    rt_map owners; /* Of the parameters that the optimizer holds, by their views in `module`. */
 } module;
 
 static rt_status add_fragment(const module *model, const rt_zero_file *file, const char *name,
@@ -91,6 +92,48 @@ static rt_status add_sliced_frozen(module *model, rt_error *err)
     return RT_OK;
 }
 
+static const char *describe_view(const module *model, const rt_torch_tensor *tensor, rt_error *err)
+{
+    const rt_view *view = &tensor->view;
+    return rt_arena_format(&model->zero->scratch, err, "%p %ju %d %s %s", (void *)view->storage,
+                           (uintmax_t)view->offset, (int)tensor->dtype,
+                           rt_show_dims(tensor->ndim, tensor->shape).text,
+                           rt_show_dims(tensor->ndim, view->strides).text);
+}
+
+/* shared_params misses a submodule that one parent holds twice, and old releases have no such list.
+ * In stages 1 and 2 `module` shows these ties, and a second name must not get its rounded copy. */
+static rt_status index_owners(module *model, const rt_node *state, rt_error *err)
+{
+    rt_zero *zero = model->zero;
+    for (size_t i = 0; i < rt_node_pair_count(state); i++) {
+        const char *name = rt_node_text(rt_node_key(state, i));
+        rt_entry *owner = name ? rt_catalog_find(zero->catalog, name) : NULL;
+        rt_torch_tensor copy;
+        if (!owner || !owner->piece_count || !rt_torch_is_tensor(rt_node_value(state, i)))
+            continue;
+        RT_TRY(rt_torch_tensor_of(zero->model.archive, rt_node_value(state, i), name, &copy, err));
+        const char *view = describe_view(model, &copy, err);
+        RT_TRY(view ? rt_map_put(&model->owners, view, owner, err) : RT_ERR_NOMEM);
+    }
+    return RT_OK;
+}
+
+static rt_status add_stored(const module *model, const char *name, const rt_torch_tensor *tensor,
+                            rt_error *err)
+{
+    rt_catalog *catalog = model->zero->catalog;
+    const char *view = describe_view(model, tensor, err);
+    if (!view)
+        return RT_ERR_NOMEM;
+    rt_entry *entry = rt_map_get(&model->owners, view);
+    if (entry)
+        return rt_catalog_add_borrowed(catalog, &(rt_label){name}, entry, NULL, err);
+    RT_TRY(rt_catalog_add(catalog, &(rt_label){name}, tensor->dtype, tensor->ndim, tensor->shape,
+                          &entry, err));
+    return rt_entry_add_piece(&catalog->arena, entry, NULL, NULL, &tensor->view, 0, err);
+}
+
 /* Adds the tensors of a dict that are not known yet. */
 static rt_status add_whole(const module *model, const rt_node *dict, rt_error *err)
 {
@@ -102,7 +145,6 @@ static rt_status add_whole(const module *model, const rt_node *dict, rt_error *e
             rt_map_get(&model->aliases, name))
             continue;
         rt_torch_tensor tensor;
-        rt_entry *entry;
         RT_TRY(rt_torch_tensor_of(zero->model.archive, node, name, &tensor, err));
         if (zero->is_stage3 && tensor.ndim == 1 && !tensor.shape[0] &&
             !rt_map_get(&model->buffers, name)) {
@@ -111,9 +153,7 @@ static rt_status add_whole(const module *model, const rt_node *dict, rt_error *e
                                 zero->model.path, name));
             continue;
         }
-        RT_TRY(rt_catalog_add(zero->catalog, &(rt_label){name}, tensor.dtype, tensor.ndim,
-                              tensor.shape, &entry, err));
-        RT_TRY(rt_entry_add_piece(&zero->catalog->arena, entry, NULL, NULL, &tensor.view, 0, err));
+        RT_TRY(add_stored(model, name, &tensor, err));
     }
     return RT_OK;
 }
@@ -157,6 +197,8 @@ static rt_status add_all(module *model, rt_error *err)
     if (!state)
         return rt_zero_malformed(&zero->model, "module", err);
     RT_TRY(index_names(model, shared, err));
+    if (!zero->is_stage3)
+        RT_TRY(index_owners(model, state, err));
     RT_TRY(zero->is_stage3 ? add_sliced_frozen(model, err)
                            : add_whole(model, rt_node_get(root, "frozen_param_fragments"), err));
     RT_TRY(add_whole(model, state, err));
@@ -171,5 +213,6 @@ rt_status rt_zero_add_module(rt_zero *zero, rt_error *err)
     rt_map_free(&model.frozen_shapes);
     rt_map_free(&model.buffers);
     rt_map_free(&model.aliases);
+    rt_map_free(&model.owners);
     return status;
 }

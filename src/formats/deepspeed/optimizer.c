@@ -43,7 +43,8 @@ static bool has_series(const rt_zero *zero, const char *key)
     return false;
 }
 
-/* Every tensor of the optimizer's state, but for its count of steps, is taken for a moment. */
+/* Every tensor of the optimizer's state is taken for a moment, but for its count of steps and other
+ * scalars, such as NAdam's mu_product. */
 static rt_status find_series(rt_zero *zero, const optimizer *in, rt_error *err)
 {
     for (size_t buffer = 0; buffer < zero->buffer_count; buffer++) {
@@ -52,6 +53,11 @@ static rt_status find_series(rt_zero *zero, const optimizer *in, rt_error *err)
             const char *key = rt_node_text(rt_node_key(moments, i));
             if (!key || strcmp(key, "step") == 0 || has_series(zero, key) ||
                 !rt_torch_is_tensor(rt_node_value(moments, i)))
+                continue;
+            rt_torch_tensor moment;
+            RT_TRY(
+                rt_torch_tensor_of(in->file.archive, rt_node_value(moments, i), key, &moment, err));
+            if (!moment.ndim)
                 continue;
             if (zero->series_count == RT_ZERO_MAX_SERIES)
                 return rt_fail(err, RT_ERR_LIMIT, "%s: the optimizer has more than %d moments",
