@@ -75,11 +75,12 @@ def test_inspect_gives_the_mesh(root):
     assert "dp=2, tp=2" in run("inspect", root / "fsdp_tp").stdout
 
 
-def test_a_place_comes_from_the_content_and_not_the_name(root, tmp_path):
+@pytest.mark.parametrize("name", ["part{}.pth", "shard_{}_step100.pt"])
+def test_a_place_comes_from_the_content_and_not_the_name(root, tmp_path, name):
     (tmp_path / "in").mkdir()
     for rank, number in enumerate([3, 1, 4, 2]):
         source = root / "fsdp_tp" / f"model_world_size_4_rank_{rank}.pt"
-        shutil.copy(source, tmp_path / "in" / f"part{number}.pth")
+        shutil.copy(source, tmp_path / "in" / name.format(number))
     torch.save({"rng": torch.ones(3)}, tmp_path / "in" / "rng_state_0.pth")
     assert_same_leaves(converted(tmp_path / "in", tmp_path), truth_of(root / "fsdp_tp"))
 

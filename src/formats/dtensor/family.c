@@ -31,10 +31,33 @@ static const char *count_after_of(const char *name)
     return count ? count : number_after(name, "_of");
 }
 
-/* The number after "rank"; or the one before "of", as in "part-2-of-8"; or the last. */
-static const char *rank_number(const char *name)
+/* The last number in which `name` differs from `other`; NULL unless they differ in numbers only. */
+static const char *last_difference(const char *name, const char *other)
 {
+    const char *number = NULL;
+    while (*name || *other) {
+        size_t length = strspn(name, DIGITS), others = strspn(other, DIGITS);
+        if (length && others) {
+            number = length != others || memcmp(name, other, length) != 0 ? name : number;
+            name += length;
+            other += others;
+        } else if (*name++ != *other++) {
+            return NULL;
+        }
+    }
+    return number;
+}
+
+/* The number after "rank"; or the one before "of", as in "part-2-of-8"; or the one that tells the
+ * name from its neighbour's, as in "shard_2_step100"; or the last. */
+static const char *rank_number(const rt_listing *files, size_t index)
+{
+    const char *name = files->items[index].name;
     const char *number = number_after(name, "rank"), *count = count_after_of(name);
+    if (!number && !count && index + 1 < files->count)
+        number = last_difference(name, files->items[index + 1].name);
+    if (!number && !count && index)
+        number = last_difference(name, files->items[index - 1].name);
     if (number)
         return number;
     for (const char *at = name; *(at += strcspn(at, DIGITS)) && at != count;
@@ -84,7 +107,7 @@ rt_status rt_families_find(rt_arena *arena, const rt_listing *folder, rt_familie
         return RT_ERR_NOMEM;
     size_t count = 0;
     for (size_t i = 0; i < saved.count; i++) {
-        const char *name = saved.items[i].name, *number = rank_number(name);
+        const char *name = saved.items[i].name, *number = rank_number(&saved, i);
         if (number)
             members[count++] = (member){saved.items[i], (size_t)(number - name)};
     }
