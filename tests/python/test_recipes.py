@@ -13,7 +13,7 @@ import transformers
 from meta_llama import LLAMA_3, TOKENS, VOCABULARY, transformers_logits
 from process_group import run_ranks
 from safetensors.torch import load_file, save_file
-from support import RETENSOR, ROOT, write_json
+from support import RETENSOR, ROOT, run, write_json
 from test_fp8 import dequantised, quantised, settings
 
 SIZES = {
@@ -155,6 +155,16 @@ def test_stack_and_unstack_experts(done):
     )
     got = model(TOKENS[None]).logits[0]
     torch.testing.assert_close(got, transformers_logits(done / "moe"), atol=1e-4, rtol=0)
+
+
+def test_fuse_experts_as_transformers_does(done):
+    in_memory = transformers.AutoModelForCausalLM.from_pretrained(done / "moe").state_dict()
+    assert_equal(weights(done / "moe-fused"), in_memory)
+    assert_equal(weights(done / "moe-apart"), weights(done / "moe"))
+
+    mixtral = write_model(done / "mixtral", "mixtral", num_key_value_heads=2, num_local_experts=12)
+    run("convert", done / "mixtral", done / "mixtral-fused", "--rules", "fuse-experts")
+    assert_equal(weights(done / "mixtral-fused"), mixtral.state_dict())
 
 
 def test_convert_meta_s_llama_to_hugging_face(done):

@@ -228,6 +228,14 @@ def test_experts_are_stacked_in_numeric_order(tmp_path):
     assert_same(applied(write_model(tmp_path, stacked), "unstack-experts"), apart)
 
 
+@pytest.mark.parametrize("hidden", [3, 6])
+def test_experts_that_are_stored_transposed_are_not_unfused(tmp_path, hidden):
+    """Either of the two tensors can be square, but never both."""
+    shapes = {"m.experts.gate_up_proj": (2, hidden, 6), "m.experts.down_proj": (2, 3, hidden)}
+    source = write_model(tmp_path, distinct(shapes), hidden_size=hidden, intermediate_size=3)
+    assert "axis 0 should be" in refusal(source, "unfuse-experts")
+
+
 @pytest.mark.parametrize("lost", ["0.experts.0.w1", "1.experts.7.w2", "1.experts.12.w1"])
 def test_a_gap_in_a_stack_is_an_error(tmp_path, lost):
     source = write_model(tmp_path, {name: t for name, t in experts().items() if name != lost})
