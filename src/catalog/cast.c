@@ -107,5 +107,11 @@ rt_status rt_rule_cast(const rt_catalog *in, rt_dtype dtype, const char *const *
     }
     if (quantisation.kind == RT_BLOCK_FP8)
         RT_TRY(forget_quantisation(out, err));
-    return rt_config_set_dtype(out, dtype, err);
+    const rt_companion *before = out->origin.companions;
+    RT_TRY(rt_config_set_dtype(out, dtype, err));
+    if (!is_fp8(dtype) || out->origin.companions == before)
+        return RT_OK;
+    return rt_notes_add(&out->notes, err,
+                        "config.json now names an 8-bit dtype, in which transformers builds no "
+                        "model; give from_pretrained() a dtype");
 }

@@ -26,6 +26,9 @@ rt_status rt_rule_bind_scales(const rt_catalog *in, rt_catalog *out, rt_error *e
 /* Undoes that, except for the weights that are to be dequantised. */
 rt_status rt_rule_release_scales(const rt_catalog *in, rt_catalog *out, rt_error *err);
 
+/* Notes the quantised weights of `catalog` that its rules have parted from their scales. */
+rt_status rt_note_lost_scales(rt_catalog *catalog, rt_error *err);
+
 /* Asks for floating-point tensors as `dtype`, except those that match `keep`, in a catalog whose
  * scales are bound. The config follows. */
 rt_status rt_rule_cast(const rt_catalog *in, rt_dtype dtype, const char *const *keep,

@@ -1,6 +1,7 @@
 /* The rules that bind scales to their weights, and make them tensors again afterwards. */
 #include "catalog/rules.h"
 
+#include "base/tally.h"
 #include "catalog/quantisation.h"
 
 #include <string.h>
@@ -147,4 +148,33 @@ rt_status rt_rule_release_scales(const rt_catalog *in, rt_catalog *out, rt_error
     binding job = {out};
     RT_TRY(rt_quantisation_of(in, &job.quantisation, err));
     return rt_rule_walk(in, release, &job, out, err);
+}
+
+static rt_status tally_lost_scales(binding *job, rt_tally *lost, rt_error *err)
+{
+    const rt_catalog *catalog = job->out;
+    RT_TRY(survey(job, catalog, err));
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const rt_entry *weight = catalog->entries.items[i], *beside;
+        const rt_entry *own =
+            weight->piece_count ? rt_map_get_address(&job->scale_of, weight->pieces) : NULL;
+        if (!own)
+            continue;
+        RT_TRY(rt_catalog_find_scale(catalog, weight->label.name, &beside, err));
+        if (!beside || beside->pieces != own->pieces)
+            rt_tally_add(lost, weight->label.name);
+    }
+    return RT_OK;
+}
+
+rt_status rt_note_lost_scales(rt_catalog *catalog, rt_error *err)
+{
+    binding job = {catalog};
+    rt_tally lost = {0};
+    rt_status status = tally_lost_scales(&job, &lost, err);
+    rt_map_free(&job.scale_of);
+    rt_map_free(&job.block_scales);
+    RT_TRY(status);
+    return rt_tally_note(&lost, catalog->origin.path,
+                         "quantised, and no longer beside their scales", &catalog->notes, err);
 }

@@ -86,7 +86,7 @@ rt_status rt_rewrite_run(const rt_catalog *source, const rt_convert_opts *opts, 
     if (has_items(opts->keep_dtype) && !opts->dtype)
         return rt_fail(err, RT_ERR_ARG, "--keep-dtype needs --dtype");
 
-    rt_catalog *stage;
+    rt_catalog *stage = NULL;
     if (opts->select) {
         RT_TRY(next_stage(out, &stage, err));
         RT_TRY(rt_rule_select(stage->parent, opts->select, stage, err));
@@ -101,6 +101,8 @@ rt_status rt_rewrite_run(const rt_catalog *source, const rt_convert_opts *opts, 
     }
     if (has_items(opts->rules) || opts->dtype)
         RT_TRY(change_tensors(out, opts, err));
+    else if (stage)
+        RT_TRY(rt_note_lost_scales(stage, err));
     return rt_catalog_check_expansion(out->result, err);
 }
 

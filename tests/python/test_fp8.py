@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file, save_file
 from support import flip_byte, read_raw, refused, run, write_json
 
@@ -257,3 +259,44 @@ def test_other_forms_are_copied_but_not_cast_or_rearranged(tmp_path, name, metho
     assert name in refused(source, out, *BF16)
     assert name in refused(source, out, *BF16, "--exclude", telltale)
     assert name in refused(source, out, *rules(tmp_path, {"transpose": "a.scales"}))
+
+
+@pytest.mark.parametrize("option", [("--exclude", "a.*_inv"), ("--rename", r"a\.weight$=>a.w")])
+def test_a_weight_that_is_parted_from_its_scale_is_reported(tmp_path, option):
+    tensors = model({"a.weight": (4, 4), "b.weight": (4, 4)}, (2, 2))
+    source = write_model(tmp_path / "in", tensors, (2, 2))
+    [note, _] = run("convert", source, tmp_path / "parted", *option).stderr.splitlines()
+    assert "no longer beside their scales: a.w" in note
+    assert "b.weight" not in note
+    assert "note" not in run("convert", source, tmp_path / "together", "--rename", "^a=>c").stderr
+
+
+def test_a_config_that_names_an_8_bit_type_gets_a_note(tmp_path):
+    save_file({"w": torch.ones(2)}, tmp_path / "model.safetensors")
+    write_json(tmp_path / "config.json", {"dtype": "float32"})
+    assert "from_pretrained" in run("convert", tmp_path, tmp_path / "8", "--dtype", "e4m3fn").stderr
+    assert "from_pretrained" not in run("convert", tmp_path, tmp_path / "16", *BF16).stderr
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_scales_go_to_and_from_dcp(tmp_path):
+    """Padding and a partial last block give ranks scales that are no part of the whole."""
+    block = (4, 8)
+    tensors = model({"rows.weight": (18, 20), "columns.weight": (6, 32)}, block)
+    cuts = [
+        {"match": "rows.weight", "split": ["tp"], "pad_to": 16},
+        {"match": "columns.weight", "split": [None, "tp"]},
+    ]
+    layout = write_json(tmp_path / "layout.json", {"mesh": {"tp": 4}, "tensors": cuts})
+    source, ours = write_model(tmp_path / "in", tensors, block), tmp_path / "ours"
+    run("convert", source, ours, "--to", "dcp", "--layout", layout)
+    loaded = {name: torch.zeros_like(tensor) for name, tensor in tensors.items()}
+    dcp.load(loaded, checkpoint_id=ours)
+    assert_bits(loaded, tensors)
+    assert_bits(convert(ours, *BF16), dequantised(tensors, block))
+
+    theirs = tmp_path / "theirs"
+    dcp.save({"model": tensors, "step": 3}, checkpoint_id=theirs)
+    assert "weight_block_size" in refused(theirs, tmp_path / "none", "--select", "model", *BF16)
+    shutil.copy(source / "config.json", theirs)
+    assert_bits(convert(theirs, "--select", "model", *BF16), dequantised(tensors, block))
