@@ -151,9 +151,8 @@ static void deallocate(void *context)
         block->device->ops.deallocate(block->device->context, block->address);
 }
 
-static rt_status allocate(rt_block *block, rt_error *err)
+static rt_status allocate(const rt_device *device, rt_block *block, rt_error *err)
 {
-    const rt_device *device = block->device;
     if (device == &host) {
         block->address = block->storage.bytes = rt_alloc_buffer(block->storage.size, err);
         return block->address ? RT_OK : RT_ERR_NOMEM;
@@ -167,13 +166,13 @@ static rt_status allocate(rt_block *block, rt_error *err)
 
 rt_status rt_block_new(rt_device *device, uint64_t size, rt_block **out, rt_error *err)
 {
-    bool takes_memory = device->ops.allocate ? size > 0 : device == &host;
+    bool takes_memory = device == &host || (device->ops.allocate && size);
     rt_block *block = *out = rt_block_wrap(device, NULL, size, err);
     if (!block)
         return RT_ERR_NOMEM;
     if (!takes_memory)
         return RT_OK;
-    rt_status status = allocate(block, err);
+    rt_status status = allocate(device, block, err);
     if (status != RT_OK) {
         block_destroy(&block->storage);
         *out = NULL;
