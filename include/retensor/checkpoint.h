@@ -63,6 +63,7 @@ typedef struct rt_tensor_info {
     const int64_t *shape; /* Of the whole tensor. */
     uint64_t size;        /* In bytes. */
     size_t part_count;
+    uint64_t reserved[4]; /* Room for later fields, since the caller allocates this. */
 } rt_tensor_info;
 
 /* Describes the tensor at `index`, in the checkpoint's order. False if there is none. */
@@ -75,6 +76,7 @@ typedef struct rt_part_info {
     const char *file; /* NULL for padding, which is stored nowhere. */
     const int64_t *start;
     const int64_t *extent;
+    uint64_t reserved[4];
 } rt_part_info;
 
 /* Describes a part of the tensor at `index`. False if there is none. */

@@ -12,8 +12,16 @@
 extern "C" {
 #endif
 
-/* Saves the tensors of `tree` as rt_convert() does a checkpoint's, with its formats, options and
- * errors. Transient leaves are left out. So are leaves that are no tensors, with a note.
+/* Leaves for plain values, such as a step count or a learning rate, which are read when their tree
+ * is saved. Each value must outlive its leaves. Text is UTF-8. */
+RT_API rt_leaf rt_bool_leaf(const bool *value);
+RT_API rt_leaf rt_integer_leaf(const int64_t *value);
+RT_API rt_leaf rt_real_leaf(const double *value);
+RT_API rt_leaf rt_text_leaf(const char *value);
+
+/* Saves `tree` as rt_convert() does a checkpoint, with its formats, options and errors. Transient
+ * leaves are left out. So, with a note, are leaves of the caller's own types, and plain values that
+ * the format cannot hold.
  * Errors: also RT_ERR_ARG for a tensor on meta, or two leaves with one name. */
 RT_API RT_NODISCARD rt_status rt_tree_save(const rt_tree *tree, const char *destination,
                                            const rt_convert_opts *opts, rt_report **report,
@@ -57,9 +65,12 @@ typedef struct rt_load_opts {
     const char *const *include;
     const char *const *exclude;
     const char *const *rename;
+    const char *const *rules;
     const char *const *keep_dtype;
-    /* These two are for assigning and for rt_load(). A copy casts to the module's own dtypes. */
-    rt_device *device; /* Default: the host, or where a source tree's tensor is. */
+    /* For assigning and for rt_load(). Default: the host, or where a source tree's tensor is. */
+    rt_device *device;
+    /* A copy casts to the module's own dtypes, and needs this only to dequantise. Each tensor that
+     * it casts must then have this dtype in the module. */
     rt_dtype dtype;
     /* With `layout` and `rank`, or with `box`, only that part of each tensor is read. */
     int32_t rank;
@@ -68,17 +79,18 @@ typedef struct rt_load_opts {
     rt_module_load_fn module_load; /* Costs a second copy. */
     void *context;                 /* For both callbacks. */
     rt_policy policy;              /* Only swap makes a difference. */
-    uint32_t reserved;
+    uint32_t reserved;             /* Zero. */
 } rt_load_opts;
 /* clang-format off */
 #define RT_LOAD_OPTS_INIT \
-    {sizeof(rt_load_opts), 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, RT_DTYPE_NONE, 0, NULL, \
-     NULL, NULL, NULL, RT_POLICY_DEFAULT, 0}
+    {sizeof(rt_load_opts), 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, RT_DTYPE_NONE, 0, \
+     NULL, NULL, NULL, NULL, RT_POLICY_DEFAULT, 0}
 /* clang-format on */
 
 /* Streams `source` into the memory of the module's tensors, whatever their strides and devices,
  * casting on the way. Shapes must be equal, except that [1] loads into []. Of tied names, the last
  * one that the source has is loaded. A tensor on meta stays there, with a note, unless assigned.
+ * Leaves that are no tensors are not loaded, and a note says so if the source has their values.
  * Errors: RT_ERR_ARG if names or shapes do not fit, and any status of rt_convert(). The module is
  *   unchanged unless a read, a checksum, a cast or a device fails, or the load is cancelled; with
  *   RT_LOAD_ATOMIC, unless its own device fails; and with RT_LOAD_ASSIGN, always. Checksumming a

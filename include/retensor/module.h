@@ -1,6 +1,7 @@
 /* Modules: trees whose leaves are parameters and buffers. Leaves of other types are left alone.
  *
- * Two leaves are tied if they hold one tensor, or two tensors on the very same elements. Ties,
+ * Two leaves are tied if they hold one tensor, or two tensors on the very same elements; in a
+ * conversion, also in another order, as a weight and its transpose are. Ties,
  * names, flags and user data survive every conversion.
  *
  * Threads: nothing else may use a module or its tensors during a call that changes it.

@@ -62,7 +62,7 @@ rt_status rt_output_assign_ranks(rt_output *output, rt_error *err)
     const rt_layout *layout = output->layout;
     rt_catalog *target = output->target;
     RT_TRY(rt_layout_check_rules(layout, target, err));
-    RT_TRY(rt_layout_note_unmatched(layout, target, err));
+    RT_TRY(rt_layout_note_unmatched(layout, target, &target->notes, err));
     for (int rank = 0; rank < layout->rank_count; rank++)
         output->files.items[rank]->rank = rank;
     rt_placement place = {layout, target};

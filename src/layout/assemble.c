@@ -210,7 +210,7 @@ static rt_status assemble_all(assembly *job, rt_error *err)
     for (size_t i = 0; i < job->out->entries.count; i++)
         RT_TRY(rt_layout_check_scale(job->layout, job->out, job->out->entries.items[i], err));
     RT_TRY(rt_layout_check_rules(job->layout, job->out, err));
-    RT_TRY(rt_layout_note_unmatched(job->layout, job->out, err));
+    RT_TRY(rt_layout_note_unmatched(job->layout, job->out, &job->out->notes, err));
     return rt_tally_note(&job->strays, job->out->origin.path,
                          "copies on ranks outside the tensor's pipeline stage are not read",
                          &job->out->notes, err);

@@ -88,7 +88,8 @@ rt_status rt_layout_check_rules(const rt_layout *layout, const rt_catalog *catal
     return RT_OK;
 }
 
-rt_status rt_layout_note_unmatched(const rt_layout *layout, rt_catalog *catalog, rt_error *err)
+rt_status rt_layout_note_unmatched(const rt_layout *layout, const rt_catalog *catalog,
+                                   rt_notes *notes, rt_error *err)
 {
     rt_tally unnamed = {0}, absent = {0};
     for (size_t i = 0; layout->items.count && i < catalog->entries.count; i++) {
@@ -103,9 +104,9 @@ rt_status rt_layout_note_unmatched(const rt_layout *layout, rt_catalog *catalog,
             rt_tally_add(&absent, item->name);
     }
     RT_TRY(rt_tally_note(&unnamed, layout->origin, "not in the strategy, so whole on every rank",
-                         &catalog->notes, err));
+                         notes, err));
     return rt_tally_note(&absent, layout->origin, "in the strategy, but not in the checkpoint",
-                         &catalog->notes, err);
+                         notes, err);
 }
 
 const rt_layout_rule *rt_layout_find(const rt_layout *layout, const char *name)

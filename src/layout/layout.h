@@ -67,7 +67,8 @@ rt_status rt_layout_add_axis(rt_layout *layout, const char *name, int64_t size, 
  * fails only if it names none of the tensors. */
 rt_status rt_layout_check_rules(const rt_layout *layout, const rt_catalog *catalog, rt_error *err);
 /* Notes the tensors that only one of a strategy and the catalog has. */
-rt_status rt_layout_note_unmatched(const rt_layout *layout, rt_catalog *catalog, rt_error *err);
+rt_status rt_layout_note_unmatched(const rt_layout *layout, const rt_catalog *catalog,
+                                   rt_notes *notes, rt_error *err);
 
 /* The rule for a tensor; one that splits nothing if none matches. */
 const rt_layout_rule *rt_layout_find(const rt_layout *layout, const char *name);

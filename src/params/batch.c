@@ -123,7 +123,7 @@ static rt_status watch_and_add_pairs(rt_copy_plan *batch, rt_tensor *const *from
 rt_status rt_copy_plan_new(rt_tensor *const *from, rt_tensor *const *to, size_t count,
                            const rt_run_opts *run, rt_copy_plan **out, rt_error *err)
 {
-    *out = NULL;
+    RT_TRY(rt_clear_output(out, err));
     if (count && !from)
         return rt_fail(err, RT_ERR_ARG, "`from` is NULL, not a list");
     RT_TRY(rt_tensors_check_given(to, count, err));

@@ -1,5 +1,7 @@
 #include "params/census.h"
 
+#include "params/leaves.h"
+
 const char *rt_tree_name(rt_arena *arena, const rt_tree *tree, const rt_tree *node, rt_error *err)
 {
     size_t size = rt_tree_path(tree, node, NULL, 0) + 1;
@@ -31,7 +33,8 @@ static rt_status find_leader(rt_census *census, rt_member *member, rt_error *err
     const void *place = place_of(member->tensor);
     rt_member *first = rt_map_get_address(&census->by_address, place);
     for (rt_member *other = first; other; other = other->neighbour) {
-        if (rt_tensors_coincide(member->tensor, other->tensor)) {
+        if (census->ties_in_any_order ? rt_tensors_are_tied(member->tensor, other->tensor)
+                                      : rt_tensors_coincide(member->tensor, other->tensor)) {
             member->leader = other;
             return RT_OK;
         }

@@ -27,13 +27,14 @@ typedef struct rt_slot {
 } rt_slot;
 
 typedef struct rt_census {
+    bool ties_in_any_order; /* Whether a weight leads its transpose too. */
     RT_LIST(rt_slot) slots;
     RT_LIST(rt_member *) members;
     rt_map by_tensor, by_address;
     rt_arena arena;
 } rt_census;
 
-/* `census` starts as zero. Free it even on failure. */
+/* `census` starts as zero, but for its first field. Free it even on failure. */
 rt_status rt_census_take(rt_census *census, const rt_tree *module, rt_error *err);
 rt_status rt_census_count_grads(rt_census *census, rt_error *err);
 void rt_census_free(rt_census *census);
@@ -55,8 +56,6 @@ const char *rt_tree_name(rt_arena *arena, const rt_tree *tree, const rt_tree *no
 
 /* Refuses a tree that is one leaf, whose path is empty. */
 rt_status rt_tree_check_named(const rt_tree *tree, rt_error *err);
-
-bool rt_leaf_is_transient(rt_leaf leaf);
 
 /* Turns RT_POLICY_DEFAULT into what the flags say, and refuses what is no policy. */
 rt_status rt_policy_resolve(rt_policy *policy, rt_error *err);

@@ -77,7 +77,7 @@ rt_status rt_tensor_zeros(rt_dtype dtype, int ndim, const int64_t *shape, rt_dev
 rt_status rt_tensor_clone(const rt_tensor *source, rt_dtype dtype, rt_device *device,
                           const rt_run_opts *run, rt_tensor **out, rt_error *err)
 {
-    *out = NULL;
+    RT_TRY(rt_clear_output(out, err));
     RT_TRY(rt_tensor_check_given(source, "source", err));
     RT_TRY(rt_tensor_empty_like(source, dtype, device, out, err));
     return fill(source, run, out, err);

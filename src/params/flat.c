@@ -128,7 +128,7 @@ static rt_status flatten(rt_flat *flat, rt_tensor *const *parameters, size_t cou
 rt_status rt_flat_new(rt_tensor *const *parameters, size_t count, const rt_flat_opts *opts,
                       rt_flat **out, rt_error *err)
 {
-    *out = NULL;
+    RT_TRY(rt_clear_output(out, err));
     rt_flat_opts options;
     RT_TRY(rt_options_read(opts, RT_FLAT_NO_GRADS, &options, sizeof options, err));
     if (options.chunk < 0)
@@ -186,7 +186,7 @@ rt_status rt_flat_part_range(const rt_flat *flat, size_t group, int rank, int ra
 rt_status rt_flat_part(const rt_flat *flat, size_t group, int rank, int rank_count, rt_tensor **out,
                        rt_error *err)
 {
-    *out = NULL;
+    RT_TRY(rt_clear_output(out, err));
     int64_t first, length;
     RT_TRY(rt_flat_part_range(flat, group, rank, rank_count, &first, &length, err));
     rt_tensor *const *buffers = flat->groups.items[group].buffers;

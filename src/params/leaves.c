@@ -1,5 +1,11 @@
-/* Tensors as the leaves of trees. */
-#include "params/census.h"
+/* Tensors and plain values as the leaves of trees. */
+#include "params/leaves.h"
+
+#include "base/json.h"
+#include "retensor/load.h"
+#include "tree/tree.h"
+
+#include <string.h>
 
 static void retain(void *tensor)
 {
@@ -13,16 +19,58 @@ static void release(void *tensor)
 
 static const rt_leaf_type tensor_type = {"tensor", retain, release};
 static const rt_leaf_type transient_type = {"transient tensor", retain, release};
+static const rt_leaf_type bool_type = {"bool"}, integer_type = {"integer"}, real_type = {"real"},
+                          text_type = {"text"};
 
-/* A leaf with no type is refused by every tree, so none ever holds a NULL tensor. */
+/* A leaf with no type is refused by every tree, so none of these ever holds NULL. */
+static rt_leaf leaf_of(const rt_leaf_type *type, const void *value)
+{
+    return (rt_leaf){value ? type : NULL, (void *)value};
+}
+
 rt_leaf rt_tensor_leaf(rt_tensor *tensor)
 {
-    return (rt_leaf){tensor ? &tensor_type : NULL, tensor};
+    return leaf_of(&tensor_type, tensor);
 }
 
 rt_leaf rt_transient_leaf(rt_tensor *tensor)
 {
-    return (rt_leaf){tensor ? &transient_type : NULL, tensor};
+    return leaf_of(&transient_type, tensor);
+}
+
+rt_leaf rt_bool_leaf(const bool *value)
+{
+    return leaf_of(&bool_type, value);
+}
+
+rt_leaf rt_integer_leaf(const int64_t *value)
+{
+    return leaf_of(&integer_type, value);
+}
+
+rt_leaf rt_real_leaf(const double *value)
+{
+    return leaf_of(&real_type, value);
+}
+
+rt_leaf rt_text_leaf(const char *value)
+{
+    return leaf_of(&text_type, value);
+}
+
+bool rt_leaf_plain_value(rt_leaf leaf, rt_value *out)
+{
+    if (leaf.type == &bool_type)
+        *out = (rt_value){.kind = RT_VALUE_BOOL, .integer = *(const bool *)leaf.value};
+    else if (leaf.type == &integer_type)
+        *out = (rt_value){.kind = RT_VALUE_INTEGER, .integer = *(const int64_t *)leaf.value};
+    else if (leaf.type == &real_type)
+        *out = (rt_value){.kind = RT_VALUE_REAL, .real = *(const double *)leaf.value};
+    else if (leaf.type == &text_type && rt_is_utf8(leaf.value))
+        *out = (rt_value){.kind = RT_VALUE_TEXT, .bytes = leaf.value, .size = strlen(leaf.value)};
+    else
+        return false;
+    return true;
 }
 
 bool rt_leaf_is_transient(rt_leaf leaf)

@@ -33,8 +33,15 @@ static rt_status check_member(const loading *job, const rt_member *member, rt_er
         RT_TRY(rt_member_check_swap(member, err));
     if (opts->module_load)
         return RT_OK; /* What the hook gives is checked when it is known. */
-    return job->assigns ? rt_member_check_dtype(member, rt_entry_final_dtype(portion->entry), err)
-                        : rt_tensor_check_writable(member->tensor, member->name, err);
+    if (job->assigns)
+        return rt_member_check_dtype(member, rt_entry_final_dtype(portion->entry), err);
+    rt_dtype asked = portion->entry->cast_to, own = rt_tensor_dtype(member->tensor);
+    if (asked && asked != own)
+        return rt_fail(err, RT_ERR_ARG,
+                       "tensor '%s' is %s in the module, so a copy cannot make it %s; assign it, "
+                       "or name it in --keep-dtype",
+                       member->name, rt_dtype_name(own), rt_dtype_name(asked));
+    return rt_tensor_check_writable(member->tensor, member->name, err);
 }
 
 typedef struct claim {
@@ -84,8 +91,12 @@ static rt_status examine_memory(loading *job, rt_error *err)
         if (job->portions[i].shard)
             claims[count++] = claim_of(module->members.items[i]->tensor, true);
     }
-    for (size_t i = 0; i < source->members.count; i++)
-        claims[count++] = claim_of(source->members.items[i]->tensor, false);
+    for (size_t i = 0; i < source->members.count; i++) {
+        const rt_tensor *tensor = source->members.items[i]->tensor;
+        claims[count++] = claim_of(tensor, false);
+        /* Rules hide where a piece came from, so only reading it shows that it has no values. */
+        job->stages |= job->reader.opts.rules && rt_tensor_is_meta(tensor);
+    }
     avoid_races(job, claims, count);
     free(claims);
     return RT_OK;
@@ -224,9 +235,9 @@ static rt_status choose_mode(loading *job, rt_error *err)
     rt_load_opts *opts = &job->reader.opts;
     job->assigns = opts->flags & RT_LOAD_ASSIGN;
     job->stages = job->assigns || opts->flags & RT_LOAD_ATOMIC || opts->module_load;
-    if (!job->assigns && (opts->dtype || opts->device))
+    if (!job->assigns && opts->device)
         return rt_fail(err, RT_ERR_ARG,
-                       "a copy keeps the module's dtypes and devices; others need RT_LOAD_ASSIGN");
+                       "a copy keeps the module's devices; others need RT_LOAD_ASSIGN");
     return rt_policy_resolve(&opts->policy, err);
 }
 

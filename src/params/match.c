@@ -1,5 +1,6 @@
 #include "params/match.h"
 
+#include "base/tally.h"
 #include "catalog/rules.h"
 
 #include <stdio.h>
@@ -14,6 +15,7 @@ typedef struct matching {
     const rt_census *census;
     rt_portion *portions;
     rt_map expected; /* Persistent slots, by name. */
+    rt_tally unloaded;
 } matching;
 
 static rt_status add_finding(const matching *job, rt_finding_kind kind, const char *name,
@@ -110,7 +112,7 @@ static bool carries_nothing(const rt_value *value)
     return value->kind == RT_VALUE_NONE || (value->kind == RT_VALUE_PICKLE && value->size == 1);
 }
 
-static rt_status check_value(const matching *job, const rt_value *value, rt_error *err)
+static rt_status check_value(matching *job, const rt_value *value, rt_error *err)
 {
     const char *name = value->label.name;
     if (rt_map_get(&job->expected, name))
@@ -119,11 +121,13 @@ static rt_status check_value(const matching *job, const rt_value *value, rt_erro
     if (carries_nothing(value))
         return RT_OK;
     const rt_tree *node = rt_tree_find(job->module, name);
-    bool has_plain_leaf = node && rt_tree_is_slot(node) && !rt_leaf_tensor(node->info.leaf);
-    return has_plain_leaf ? RT_OK : add_unexpected(job, name, err);
+    if (!node || !rt_tree_is_slot(node) || rt_leaf_tensor(node->info.leaf))
+        return add_unexpected(job, name, err);
+    rt_tally_add(&job->unloaded, name);
+    return RT_OK;
 }
 
-static rt_status find_unexpected(const matching *job, rt_error *err)
+static rt_status find_unexpected(matching *job, rt_error *err)
 {
     const rt_catalog *source = job->reader->source;
     for (size_t i = 0; i < source->entries.count; i++) {
@@ -139,7 +143,8 @@ static rt_status find_unexpected(const matching *job, rt_error *err)
     }
     for (size_t i = 0; i < source->values.count; i++)
         RT_TRY(check_value(job, &source->values.items[i], err));
-    return RT_OK;
+    return rt_tally_note(&job->unloaded, source->origin.path, "not tensors, so not loaded",
+                         &job->reader->report->notes, err);
 }
 
 /* Appends the first few findings of one kind, and tells whether there are any. */

@@ -3,6 +3,8 @@
 #include "params/copy.h"
 #include "params/inputs.h"
 
+#include <string.h>
+
 typedef struct conversion {
     rt_module_opts opts;
     rt_census census;
@@ -53,6 +55,21 @@ static rt_status check_member(const rt_module_opts *opts, const rt_member *membe
     return rt_member_check_dtype(member, target_dtype(opts, rt_tensor_dtype(member->tensor)), err);
 }
 
+/* Tied tensors that do not coincide are both dense, and the leader's new memory has its order. */
+static rt_status follow_leader(rt_member *member, rt_error *err)
+{
+    const rt_member *leader = member->leader;
+    RT_TRY(rt_member_replace(member, leader->replacement, err));
+    if (rt_tensors_coincide(member->tensor, leader->tensor))
+        return RT_OK;
+    const rt_elements *old = &member->tensor->elements;
+    rt_elements *new = &member->replacement->elements;
+    new->ndim = old->ndim;
+    memcpy(new->shape, old->shape, sizeof new->shape);
+    memcpy(new->strides, old->strides, sizeof new->strides);
+    return RT_OK;
+}
+
 static rt_status prepare_member(conversion *job, rt_member *member, rt_error *err)
 {
     const rt_module_opts *opts = &job->opts;
@@ -60,7 +77,7 @@ static rt_status prepare_member(conversion *job, rt_member *member, rt_error *er
     if (!changes(opts, old))
         return opts->policy == RT_POLICY_OVERWRITE ? rt_member_replace(member, old, err) : RT_OK;
     if (member->leader != member)
-        return rt_member_replace(member, member->leader->replacement, err);
+        return follow_leader(member, err);
 
     rt_tensor *fresh;
     RT_TRY(rt_tensor_empty_like(old, target_dtype(opts, rt_tensor_dtype(old)), opts->device, &fresh,
@@ -77,6 +94,7 @@ static rt_status prepare(conversion *job, const rt_tree *module, const rt_tree *
                          rt_tree **moved, rt_error *err)
 {
     rt_census *census = &job->census;
+    census->ties_in_any_order = true;
     RT_TRY(rt_census_take(census, module, err));
     RT_TRY(rt_census_count_grads(census, err));
     for (size_t i = 0; i < census->members.count; i++)

@@ -29,21 +29,26 @@ rt_status rt_reader_open(rt_reader *reader, const rt_catalog *source, const rt_l
     /* The plan checks these flags. */
     RT_TRY(rt_options_read(own->run, UINT_MAX, &reader->run, sizeof reader->run, err));
     reader->run.struct_size = sizeof reader->run;
+    if (own->reserved)
+        return rt_fail(err, RT_ERR_ARG, "options need a newer retensor than " RT_VERSION);
     RT_TRY(check_place(own, err));
 
     rt_convert_opts rules = {.select = own->select,
                              .include = own->include,
                              .exclude = own->exclude,
                              .rename = own->rename,
+                             .rules = own->rules,
                              .keep_dtype = own->keep_dtype,
                              .dtype = own->dtype};
     RT_TRY(rt_rewrite_run(source, &rules, &reader->rewrite, err));
     reader->source = reader->rewrite.result;
     reader->place = (rt_placement){own->layout, reader->source};
-    if (own->layout)
-        RT_TRY(rt_layout_check_rules(own->layout, reader->source, err));
     RT_TRY(rt_report_new(&reader->report, err));
-    return rt_report_add_notes(reader->report, reader->source, err);
+    RT_TRY(rt_report_add_notes(reader->report, reader->source, err));
+    if (!own->layout)
+        return RT_OK;
+    RT_TRY(rt_layout_check_rules(own->layout, reader->source, err));
+    return rt_layout_note_unmatched(own->layout, reader->source, &reader->report->notes, err);
 }
 
 static rt_status ask_for_box(const rt_load_opts *opts, const rt_entry *entry, rt_box *box,

@@ -2,6 +2,7 @@
 
 #include "containers/pickle_opcodes.h"
 #include "jobs/checkpoint.h"
+#include "params/leaves.h"
 #include "retensor/load.h"
 
 #include <string.h>
@@ -51,6 +52,9 @@ static rt_value value_of(const rt_tree *node)
                                  [RT_TREE_TUPLE] = RT_OP_EMPTY_TUPLE,
                                  [RT_TREE_NAMED_TUPLE] = RT_OP_EMPTY_DICT,
                                  [RT_TREE_DICT] = RT_OP_EMPTY_DICT};
+    rt_value plain;
+    if (rt_leaf_plain_value(node->info.leaf, &plain))
+        return plain;
     if (node->info.kind == RT_TREE_NONE)
         return (rt_value){.kind = RT_VALUE_NONE};
     if (rt_tree_is_slot(node))

@@ -126,7 +126,7 @@ static rt_status copy_once(const pairing *pair, direction add, rt_error *err)
 static rt_status keep_plan(pairing *pair, const rt_vector_opts *opts, direction add,
                            rt_copy_plan **out, rt_error *err)
 {
-    *out = NULL;
+    RT_TRY(rt_clear_output(out, err));
     RT_TRY(check_pairing(pair, opts, err));
     RT_TRY(rt_batch_begin(pair->opts.run, true, out, err));
     rt_status status = rt_batch_watch(*out, pair->tensors, pair->count, err);
@@ -178,7 +178,7 @@ static rt_status settle_kind(const pairing *pair, rt_dtype *dtype, rt_error *err
 rt_status rt_vector_from_tensors(rt_tensor *const *tensors, size_t count, rt_dtype dtype,
                                  const rt_vector_opts *opts, rt_tensor **out, rt_error *err)
 {
-    *out = NULL;
+    RT_TRY(rt_clear_output(out, err));
     pairing pair = {tensors, count};
     int64_t length;
     if (!count)
@@ -221,6 +221,8 @@ rt_status rt_vector_views(rt_tensor *vector, rt_tensor *const *parameters, size_
                           const rt_vector_opts *opts, rt_tensor **views, rt_error *err)
 {
     pairing pair = {parameters, count, vector};
+    if (count && !views)
+        return rt_fail(err, RT_ERR_ARG, "`views` is NULL");
     for (size_t i = 0; i < count; i++)
         views[i] = NULL;
     RT_TRY(check_pairing(&pair, opts, err));

@@ -105,7 +105,7 @@ static rt_status wrap_pairs(void *data, const rt_dl_tensor *given, rt_wrap_opts 
 rt_status rt_tensor_wrap_dlpack(const rt_dl_tensor *description, const rt_wrap_opts *opts,
                                 rt_tensor **out, rt_error *err)
 {
-    *out = NULL;
+    RT_TRY(rt_clear_output(out, err));
     rt_wrap_opts options;
     rt_dtype dtype;
     RT_TRY(rt_options_read(opts, RT_WRAP_READ_ONLY, &options, sizeof options, err));
@@ -133,7 +133,7 @@ static void call_deleter(void *context)
 rt_status rt_tensor_from_dlpack(rt_dl_managed *managed, rt_device *device, rt_tensor **out,
                                 rt_error *err)
 {
-    *out = NULL;
+    RT_TRY(rt_clear_output(out, err));
     if (!managed)
         return rt_fail(err, RT_ERR_ARG, "`managed` is NULL, not a DLPack tensor");
     if (managed->major_version != RT_DL_MAJOR_VERSION)
@@ -181,7 +181,7 @@ static void pair_up_if_possible(rt_dl_tensor *described)
 
 rt_status rt_tensor_to_dlpack(const rt_tensor *tensor, rt_dl_managed **out, rt_error *err)
 {
-    *out = NULL;
+    RT_TRY(rt_clear_output(out, err));
     RT_TRY(rt_tensor_check_given(tensor, "tensor", err));
     const rt_elements *elements = &tensor->elements;
     const rt_device_ops *device = &elements->block->device->ops;

@@ -52,7 +52,7 @@ static rt_status check_description(rt_dtype dtype, int ndim, const int64_t *shap
 static rt_status begin(rt_dtype dtype, int ndim, const int64_t *shape, const int64_t *strides,
                        rt_tensor **out, rt_error *err)
 {
-    *out = NULL;
+    RT_TRY(rt_clear_output(out, err));
     RT_TRY(check_description(dtype, ndim, shape, err));
     rt_tensor *tensor = *out = rt_alloc(1, sizeof *tensor, err);
     if (!tensor)
@@ -149,7 +149,7 @@ rt_status rt_tensor_wrap_checked(void *data, rt_dtype dtype, int ndim, const int
 rt_status rt_tensor_wrap(void *data, rt_dtype dtype, int ndim, const int64_t *shape,
                          const rt_wrap_opts *opts, rt_tensor **out, rt_error *err)
 {
-    *out = NULL;
+    RT_TRY(rt_clear_output(out, err));
     rt_wrap_opts options;
     RT_TRY(rt_options_read(opts, RT_WRAP_READ_ONLY, &options, sizeof options, err));
     return rt_tensor_wrap_checked(data, dtype, ndim, shape, &options, out, err);
@@ -182,7 +182,7 @@ static rt_status place_within(rt_elements *view, const rt_elements *base, int64_
 rt_status rt_tensor_view(rt_tensor *base, int64_t offset, int ndim, const int64_t *shape,
                          const int64_t *strides, rt_tensor **out, rt_error *err)
 {
-    *out = NULL;
+    RT_TRY(rt_clear_output(out, err));
     RT_TRY(rt_tensor_check_given(base, "base", err));
     RT_TRY(begin(base->elements.dtype, ndim, shape, strides, out, err));
     RT_TRY(finish(out, place_within(&(*out)->elements, &base->elements, offset, err)));
@@ -201,7 +201,7 @@ static rt_elements alias_of(const rt_tensor *source)
 
 rt_status rt_tensor_detach(const rt_tensor *source, rt_tensor **out, rt_error *err)
 {
-    *out = NULL;
+    RT_TRY(rt_clear_output(out, err));
     RT_TRY(rt_tensor_check_given(source, "source", err));
     RT_TRY(begin(source->elements.dtype, 0, NULL, NULL, out, err));
     (*out)->elements = alias_of(source);

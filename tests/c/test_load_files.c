@@ -110,6 +110,62 @@ static void a_pipeline_stage_expects_only_its_own_tensors(void **state)
     rt_checkpoint_close(source);
 }
 
+static void what_a_strategy_or_a_module_leaves_out_is_noted(void **state)
+{
+    (void)state;
+    const int64_t step = 3;
+    rt_tree *trees[2];
+    for (int i = 0; i < 2; i++) {
+        trees[i] = holding("cut", COUNTING(RT_F32, 0, i + 1));
+        give(trees[i], "whole", COUNTING(RT_F32, 0, 1));
+        require_ok(rt_tree_add_leaf(trees[i], "step", rt_integer_leaf(&step), &test_error));
+    }
+    rt_checkpoint *source = saved(trees[1], "noted.pt", 0);
+    const rt_strategy_item items[] = {{sizeof *items, 0, "cut", RT_INTS(2), RT_INTS(0)},
+                                      {sizeof *items, 0, "gone", RT_INTS(2), RT_INTS(0)}};
+    rt_layout *layout;
+    rt_report *report;
+    require_ok(rt_layout_from_strategy(items, 2, &layout, &test_error));
+    require_ok(load(trees[0], source, (rt_load_opts){.layout = layout}, &report));
+    const rt_report_info *info = rt_report_describe(report);
+    require(info->note_count >= 3 && strstr(info->notes[0], "whole on every rank: whole"));
+    require(strstr(info->notes[1], "not in the checkpoint: gone"));
+    require(strstr(info->notes[2], "not loaded: step"));
+    rt_report_free(report);
+    rt_tree_free(trees[0]);
+    rt_layout_free(layout);
+    rt_checkpoint_close(source);
+}
+
+static void rules_apply_to_files_and_to_trees(void **state)
+{
+    (void)state;
+    const char *path = scratch_path("turn.json");
+    FILE *file = fopen(path, "w");
+    require(file && fputs("{\"version\": 1, \"rules\": [{\"transpose\": \"*\"}]}", file) >= 0);
+    require(fclose(file) == 0);
+    rt_load_opts opts = {sizeof opts, .rules = (const char *[]){path, NULL}};
+    rt_checkpoint *source = saved(holding("w", COUNTING(RT_F32, 0, 2, 2)), "turn.npz", 0);
+    rt_tree *module = holding("w", COUNTING(RT_F32, 9, 2, 2));
+    require_ok(load(module, source, opts, NULL));
+    require_values(rt_tree_tensor(module, "w"), 0, 2, 1, 3);
+    require_ok(rt_module_load_tree(module, module, &opts, NULL, &test_error));
+    require_values(rt_tree_tensor(module, "w"), 0, 1, 2, 3);
+
+    rt_tree *partly_meta = holding("w", COUNTING(RT_F32, 9, 2, 2));
+    rt_tensor *absent;
+    require_ok(rt_tensor_empty(RT_F32, SHAPE(2, 2), rt_device_meta(), &absent, &test_error));
+    give(partly_meta, "x", absent);
+    give(module, "x", COUNTING(RT_F32, 0, 2, 2));
+    uint64_t before = fingerprint(module);
+    require_error(rt_module_load_tree(module, partly_meta, &opts, NULL, &test_error), RT_ERR_ARG,
+                  "meta");
+    assert_int_equal(fingerprint(module), before);
+    rt_tree_free(partly_meta);
+    rt_tree_free(module);
+    rt_checkpoint_close(source);
+}
+
 static rt_status choose_box(void *box, const char *name, int ndim, const int64_t *shape,
                             int64_t *start, int64_t *extent, rt_error *err)
 {
@@ -265,6 +321,8 @@ static void unfit_sources_and_options_are_refused(void **state)
         {{.layout = layout}, "the source gives shape [1] and the module has [2]"},
         {{.layout = layout, .rename = (const char *[]){"weight=>w", NULL}}, "matches no tensor"},
         {{.policy = (rt_policy)9}, "not a policy"},
+        {{.dtype = RT_BF16}, "is F32 in the module, so a copy cannot make it BF16"},
+        {{.reserved = 1}, "newer retensor"},
     };
     for (size_t i = 0; i < RT_COUNT_OF(cases); i++)
         require_error(load(module, source, cases[i].opts, NULL), RT_ERR_ARG, cases[i].words);
@@ -342,6 +400,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_rank_reads_only_its_own_bytes),
         cmocka_unit_test(a_pipeline_stage_expects_only_its_own_tensors),
+        cmocka_unit_test(what_a_strategy_or_a_module_leaves_out_is_noted),
+        cmocka_unit_test(rules_apply_to_files_and_to_trees),
         cmocka_unit_test(a_box_streams_into_the_callers_memory),
         cmocka_unit_test(assigning_casts_renames_and_moves),
         cmocka_unit_test(damage_changes_nothing_when_atomic),

@@ -58,7 +58,7 @@ static void casts_round_to_even_and_keep_strides(void **state)
     rt_tree_free(module);
 }
 
-static void tensors_that_only_start_together_are_not_tied(void **state)
+static void a_transpose_stays_tied_and_a_first_row_does_not(void **state)
 {
     (void)state;
     rt_tree *module = new_dict();
@@ -66,8 +66,11 @@ static void tensors_that_only_start_together_are_not_tied(void **state)
     require_ok(rt_tensor_view(square, 0, SHAPE(2, 2), DIMS(1, 2), &turned, &test_error));
     give(module, "turned", turned);
     rt_tensor *alias = give(module, "alias", alias_of(square));
+    rt_tensor *row = give(module, "row", view_of(square));
     require_ok(convert(module, (rt_module_opts){.dtype = RT_F64}));
     require_values(turned, 0, 2, 1, 3);
+    require(counts_from(row, 0) && rt_tensor_data(row) != rt_tensor_data(square));
+    assert_ptr_equal(rt_tensor_data(turned), rt_tensor_data(square));
     assert_ptr_equal(rt_tensor_data(alias), rt_tensor_data(square));
     rt_tree_free(module);
 }
@@ -163,7 +166,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_kind_of_dtype_follows_its_rule),
         cmocka_unit_test(casts_round_to_even_and_keep_strides),
-        cmocka_unit_test(tensors_that_only_start_together_are_not_tied),
+        cmocka_unit_test(a_transpose_stays_tied_and_a_first_row_does_not),
         cmocka_unit_test(failures_change_nothing),
         cmocka_unit_test(a_move_takes_the_inputs_along_or_changes_nothing),
         cmocka_unit_test(a_bad_input_leaves_the_model_where_it_was),

@@ -61,6 +61,8 @@ static void bad_descriptions_are_refused(void **state)
     require_error(rt_tensor_wrap(many, RT_F32, SHAPE(2), &opts, &out, err), RT_ERR_ARG, "strides");
     require_error(rt_tensor_detach(NULL, &out, err), RT_ERR_ARG, "`source` is NULL");
     require(!out);
+    require_error(rt_tensor_zeros(RT_F32, SHAPE(1), NULL, NULL, err), RT_ERR_ARG, "`out` is NULL");
+    require_error(rt_tensor_wrap(many, RT_F32, SHAPE(1), NULL, NULL, err), RT_ERR_ARG, "`out`");
 
     require_ok(rt_tensor_wrap(NULL, RT_F32, SHAPE(0), &opts, &out, err));
     require(rt_tensor_element_count(out) == 0);

@@ -1,0 +1,13 @@
+/* What the library asks of its own kinds of leaf. */
+#ifndef RT_PARAMS_LEAVES_H
+#define RT_PARAMS_LEAVES_H
+
+#include "catalog/catalog.h"
+#include "retensor/tree.h"
+
+bool rt_leaf_is_transient(rt_leaf leaf);
+
+/* False unless the leaf is a plain value. `*out` has no label, and borrows its text. */
+bool rt_leaf_plain_value(rt_leaf leaf, rt_value *out);
+
+#endif
