@@ -131,6 +131,8 @@ static rt_status band_overflowed(const rt_transfer *transfer, const rt_box *band
     size_t holder = 0;
     while (holder + 1 < from->count && !meets(from, holder, &element, &part))
         holder++;
+    for (int d = 0; transfer->origin && d < ndim; d++)
+        element.start[d] += transfer->origin[d];
     rt_error_prefix(err, "%s: tensor '%s': at index %s, ",
                     rt_storage_name(from->pieces[holder]->view.storage), from->entry->label.name,
                     rt_show_dims(ndim, element.start).text);

@@ -3,6 +3,7 @@
 #define RT_ENGINE_INTERNAL_H
 
 #include "base/numbers.h"
+#include "engine/coverage.h"
 #include "engine/ledger.h"
 #include "engine/plan.h"
 #include "kernels/kernels.h"
@@ -10,13 +11,6 @@
 
 /* A task of this size costs far more than handing it out, and still fits a core's cache. */
 #define RT_TASK_BYTES (256 * RT_KIB)
-
-/* An entry's pieces, sorted by box, so that replicas follow the lowest rank's copy. */
-typedef struct rt_operand {
-    const rt_entry *entry;
-    const rt_piece **pieces;
-    size_t count;
-} rt_operand;
 
 /* A box of one tensor, moved one band at a time. */
 typedef struct rt_transfer {
@@ -28,9 +22,10 @@ typedef struct rt_transfer {
     rt_band_visitor visit;
     void *context;
     const int64_t *start, *extent;
-    const int64_t *band;  /* The extent of each band, except at the far edges. */
-    size_t second_buffer; /* Where it starts in a worker's memory. */
-    size_t scale_buffer;  /* Likewise: `scale_room` in f32, then two copies as they are stored. */
+    const int64_t *origin; /* For messages: where the entries lie in a larger tensor, or NULL. */
+    const int64_t *band;   /* The extent of each band, except at the far edges. */
+    size_t second_buffer;  /* Where it starts in a worker's memory. */
+    size_t scale_buffer;   /* Likewise: `scale_room` in f32, then two copies as they are stored. */
     size_t scale_room;
     uint64_t tasks_end; /* Bands are numbered through all transfers, and ours end here. */
 } rt_transfer;
@@ -79,17 +74,10 @@ struct rt_plan {
 
     rt_workspace *workspaces; /* NULL until the plan is finished. */
     unsigned worker_count;
+    bool borrows_buffers;
     rt_plan_totals totals;
     rt_arena arena;
 };
-
-/* coverage.c */
-
-/* Sorts an entry's pieces into an operand. */
-rt_status rt_operand_new(rt_arena *arena, const rt_entry *entry, rt_operand *out, rt_error *err);
-bool rt_operand_is_replica(const rt_operand *operand, size_t index);
-/* Fails unless the pieces hold each element exactly once, replicas aside. */
-rt_status rt_operand_prove_cover(const rt_operand *operand, rt_error *err);
 
 /* packed.c */
 

@@ -25,12 +25,21 @@ rt_status rt_plan_add(rt_plan *plan, const rt_entry *from, const rt_entry *to, r
 rt_status rt_plan_add_shard(rt_plan *plan, rt_arena *arena, const rt_entry *from,
                             const rt_shard *shard, const rt_entry *local, rt_error *err);
 
+/* Only the zeros of that, for a full tensor of this `shape`. */
+rt_status rt_plan_add_padding(rt_plan *plan, rt_arena *arena, const int64_t *shape,
+                              const rt_shard *shard, const rt_entry *local, rt_error *err);
+
 /* A copy between two views of one shape, which cannot overlap. Nothing but `name` and the storage
  * is borrowed. Between dense views of host memory this costs a few nanoseconds, and checks no
  * bounds. A `from` with no storage writes zeros. */
 rt_status rt_plan_add_copy(rt_plan *plan, const char *name, int ndim, const int64_t *shape,
                            rt_dtype from_dtype, const rt_view *from, rt_dtype to_dtype,
                            const rt_view *to, rt_error *err);
+
+/* The same between two entries of one piece each, which stand for the box at `origin` of a larger
+ * tensor. Messages give indices in that tensor. */
+rt_status rt_plan_add_part(rt_plan *plan, const int64_t *origin, const rt_entry *from,
+                           const rt_entry *to, rt_error *err);
 
 /* Receives the same elements of two tensors, on any thread. Packed dtypes come as U8. */
 typedef void (*rt_band_visitor)(void *context, rt_dtype a_dtype, const void *a, rt_dtype b_dtype,
@@ -48,6 +57,10 @@ void rt_plan_on_damage(rt_plan *plan, rt_damage_fn report, void *context);
 
 /* Allocates what running needs. Add nothing afterwards. rt_plan_run() calls it if need be. */
 rt_status rt_plan_finish(rt_plan *plan, rt_error *err);
+
+/* Finishes `plan` and the `others` with one set of buffers, which `plan` owns. They have equal
+ * options, and run one at a time. */
+rt_status rt_plan_finish_with(rt_plan *plan, rt_plan *const *others, size_t count, rt_error *err);
 
 /* After a failure, destinations are partly written. */
 rt_status rt_plan_run(rt_plan *plan, rt_error *err);

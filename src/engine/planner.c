@@ -51,7 +51,7 @@ void rt_plan_free(rt_plan *plan)
 {
     if (!plan)
         return;
-    for (unsigned i = 0; plan->workspaces && i < plan->worker_count; i++)
+    for (unsigned i = 0; plan->workspaces && !plan->borrows_buffers && i < plan->worker_count; i++)
         free(plan->workspaces[i].stage);
     free(plan->stretches.items);
     free(plan->batch_ends.items);
@@ -331,6 +331,19 @@ rt_status rt_plan_add_copy(rt_plan *plan, const char *name, int ndim, const int6
     return add_stretches(plan, stretch, err);
 }
 
+rt_status rt_plan_add_part(rt_plan *plan, const int64_t *origin, const rt_entry *from,
+                           const rt_entry *to, rt_error *err)
+{
+    size_t added = plan->transfers.count;
+    RT_TRY(rt_plan_add_copy(plan, from->label.name, from->ndim, from->shape, from->dtype,
+                            &from->pieces->view, to->dtype, &to->pieces->view, err));
+    if (added == plan->transfers.count || from->dtype == to->dtype)
+        return RT_OK;
+    origin = rt_arena_copy(&plan->arena, origin, (size_t)from->ndim, sizeof *origin, err);
+    plan->transfers.items[added].origin = origin;
+    return origin ? RT_OK : RT_ERR_NOMEM;
+}
+
 static rt_status allocate_workspaces(rt_plan *plan, rt_workspace *spaces, size_t size,
                                      rt_error *err)
 {
@@ -347,18 +360,38 @@ static rt_status allocate_workspaces(rt_plan *plan, rt_workspace *spaces, size_t
     return RT_OK;
 }
 
-rt_status rt_plan_finish(rt_plan *plan, rt_error *err)
+static unsigned count_workers(const rt_plan *plan)
 {
-    if (plan->workspaces)
-        return RT_OK;
-    RT_TRY(close_batch(plan, err));
-    RT_TRY(rt_offloads_prepare(plan, err));
     /* Waking a thread costs about as much as a task, or a few small bands. */
     uint64_t host_bytes = plan->total_bytes - plan->offloaded_bytes;
     uint64_t worthwhile = RT_MAX(host_bytes / RT_TASK_BYTES, plan->band_count / 16);
-    plan->worker_count = (unsigned)RT_MAX(RT_MIN(plan->opts.threads, worthwhile), 1);
+    return (unsigned)RT_MAX(RT_MIN(plan->opts.threads, worthwhile), 1);
+}
 
-    size_t size = plan->band_count ? plan->stage_size + plan->band_memory : 0;
+static rt_status borrow_workspaces(rt_plan *plan, const rt_plan *lender, rt_error *err)
+{
+    plan->borrows_buffers = true;
+    plan->workspaces = rt_arena_copy(&plan->arena, lender->workspaces, plan->worker_count,
+                                     sizeof *plan->workspaces, err);
+    if (!plan->workspaces)
+        return RT_ERR_NOMEM;
+    for (unsigned i = 0; i < plan->worker_count; i++)
+        plan->workspaces[i].ledgers = &plan->ledgers;
+    return RT_OK;
+}
+
+rt_status rt_plan_finish_with(rt_plan *plan, rt_plan *const *others, size_t count, rt_error *err)
+{
+    size_t size = 0;
+    for (size_t i = 0; i <= count; i++) {
+        rt_plan *each = i ? others[i - 1] : plan;
+        RT_TRY(close_batch(each, err));
+        RT_TRY(rt_offloads_prepare(each, err));
+        each->worker_count = count_workers(each);
+        plan->worker_count = RT_MAX(plan->worker_count, each->worker_count);
+        if (each->band_count)
+            size = RT_MAX(size, each->stage_size + each->band_memory);
+    }
     rt_workspace *spaces = rt_arena_alloc(&plan->arena, plan->worker_count, sizeof *spaces, err);
     if (!spaces)
         return RT_ERR_NOMEM;
@@ -367,5 +400,12 @@ rt_status rt_plan_finish(rt_plan *plan, rt_error *err)
     plan->totals.memory = size * plan->worker_count + plan->arena.size +
                           plan->transfers.capacity * sizeof(rt_transfer) +
                           plan->stretches.capacity * sizeof(rt_stretch);
+    for (size_t i = 0; i < count; i++)
+        RT_TRY(borrow_workspaces(others[i], plan, err));
     return RT_OK;
+}
+
+rt_status rt_plan_finish(rt_plan *plan, rt_error *err)
+{
+    return plan->workspaces ? RT_OK : rt_plan_finish_with(plan, NULL, 0, err);
 }

@@ -22,6 +22,22 @@ static rt_status add_zeros(rt_plan *plan, rt_arena *arena, const rt_entry *local
     return rt_plan_add(plan, zeros, padding, err);
 }
 
+rt_status rt_plan_add_padding(rt_plan *plan, rt_arena *arena, const int64_t *shape,
+                              const rt_shard *shard, const rt_entry *local, rt_error *err)
+{
+    for (int d = 0; d < shard->ndim; d++) {
+        int64_t held = 0;
+        for (size_t i = 0; i < shard->dims[d].count; i++) {
+            rt_run run = shard->dims[d].items[i];
+            int64_t beyond = RT_MIN(run.length, run.start + run.length - shape[d]);
+            held += run.length;
+            if (beyond > 0)
+                RT_TRY(add_zeros(plan, arena, local, d, held - beyond, beyond, err));
+        }
+    }
+    return RT_OK;
+}
+
 rt_status rt_plan_add_shard(rt_plan *plan, rt_arena *arena, const rt_entry *from,
                             const rt_shard *shard, const rt_entry *local, rt_error *err)
 {
@@ -29,15 +45,6 @@ rt_status rt_plan_add_shard(rt_plan *plan, rt_arena *arena, const rt_entry *from
     rt_entry *wanted;
     RT_TRY(rt_entry_new(arena, &from->label, local->dtype, from->ndim, from->shape, &wanted, err));
     RT_TRY(rt_entry_add_shard(arena, wanted, shard, local, RT_NO_RANK, err));
-    for (int d = 0; d < shard->ndim; d++) {
-        int64_t held = 0;
-        for (size_t i = 0; i < shard->dims[d].count; i++) {
-            rt_run run = shard->dims[d].items[i];
-            int64_t beyond = RT_MIN(run.length, run.start + run.length - from->shape[d]);
-            held += run.length;
-            if (beyond > 0)
-                RT_TRY(add_zeros(plan, arena, local, d, held - beyond, beyond, err));
-        }
-    }
+    RT_TRY(rt_plan_add_padding(plan, arena, from->shape, shard, local, err));
     return rt_plan_add(plan, from, wanted, err);
 }
