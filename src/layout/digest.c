@@ -1,0 +1,58 @@
+#include "layout/digest.h"
+
+#include "layout/sections.h"
+
+#include <string.h>
+
+static uint64_t add_numbers(uint64_t digest, rt_ints numbers)
+{
+    digest = rt_hash(digest, &numbers.count, sizeof numbers.count);
+    return rt_hash(digest, numbers.items, numbers.count * sizeof *numbers.items);
+}
+
+static uint64_t add_split(uint64_t digest, const rt_split *split)
+{
+    digest = add_numbers(digest, RT_INTS(split->count));
+    for (int i = 0; i < split->count; i++)
+        digest = add_numbers(digest, RT_INTS(split->axes[i].size, split->axes[i].stride));
+    return digest;
+}
+
+static uint64_t add_rule(uint64_t digest, const rt_layout_rule *rule)
+{
+    digest = rt_hash(digest, rule->match, strlen(rule->match) + 1);
+    digest = add_numbers(digest, RT_INTS(rule->split_count, rule->stage_axis.size,
+                                         rule->stage_axis.stride, rule->stage, rule->is_tensor_map,
+                                         rule->field_count, rule->optimizer_parts));
+    for (int d = 0; d < rule->split_count; d++)
+        digest = add_split(digest, &rule->splits[d]);
+    if (rule->row_starts) {
+        size_t count = (size_t)rt_split_size(&rule->splits[0]) + 1;
+        digest = add_numbers(digest, (rt_ints){rule->row_starts, count});
+    }
+    const rt_sections *sections = rule->sections;
+    if (sections) {
+        digest = add_numbers(digest, RT_INTS(sections->dim, sections->unit, sections->pad_to));
+        digest = add_numbers(digest, (rt_ints){sections->sizes, sections->count});
+    }
+    return add_split(digest, &rule->replicas);
+}
+
+static uint64_t add_stages(uint64_t digest, const rt_layout_rule *rule)
+{
+    for (; rule; rule = rule->next_stage)
+        digest = add_rule(digest, rule);
+    return digest;
+}
+
+uint64_t rt_layout_digest(const rt_layout *layout)
+{
+    if (!layout)
+        return 0;
+    uint64_t digest = add_numbers(RT_HASH_START, RT_INTS(layout->rank_count));
+    for (size_t i = 0; i < layout->rules.count; i++)
+        digest = add_stages(digest, &layout->rules.items[i]);
+    for (size_t i = 0; i < layout->items.count; i++)
+        digest = add_stages(digest, rt_layout_find(layout, layout->items.items[i].name));
+    return digest;
+}

@@ -1,0 +1,252 @@
+/* Planning: each rank lists its tensors (side.c), and all learn of each other's (manifest.c). They
+ * join those into full tensors (pairing.c), choose a sender for each box (routes.c), and cut what
+ * they exchange into buckets, each with a plan of the engine to pack or unpack it (rounds.c). */
+#include "retensor/reshard.h"
+
+#include "base/numbers.h"
+#include "params/batch.h"
+#include "reshard/pairing.h"
+#include "reshard/rounds.h"
+#include "retensor/module.h"
+
+#include <limits.h>
+#include <string.h>
+
+#define DEFAULT_BUCKET_SIZE (16 * RT_MIB)
+#define LEAST_BUCKET_SIZE 256
+
+struct rt_reshard {
+    rt_transport *transport;
+    uint64_t digest;     /* The same on all ranks. */
+    rt_copy_plan *watch; /* It copies nothing, but holds the tensors, and fails once one moves. */
+    rt_plan *local;      /* What stays on this rank. */
+    rt_rounds rounds;
+    rt_tree *made;
+    rt_reshard_info info;
+    rt_run_opts run;      /* The caller's. */
+    uint64_t done, total; /* Bytes of the engine's plans. */
+    rt_arena arena;
+};
+
+typedef struct planning {
+    rt_reshard *plan;
+    rt_reshard_opts opts;
+    rt_run_opts run; /* For the engine's plans. */
+    rt_side from, to;
+    rt_pairing pairing;
+    rt_routes routes;
+} planning;
+
+/* Makes the progress of many plans look like that of one. */
+static bool relay_progress(void *context, uint64_t done, uint64_t total)
+{
+    (void)total;
+    const rt_reshard *plan = context;
+    return plan->run.progress(plan->run.progress_context, RT_MIN(plan->done + done, plan->total),
+                              plan->total);
+}
+
+static rt_status read_options(planning *job, const rt_reshard_opts *given, rt_error *err)
+{
+    rt_reshard_opts *opts = &job->opts;
+    RT_TRY(rt_options_read(given, 0, opts, sizeof *opts, err));
+    opts->bucket_size = opts->bucket_size ? opts->bucket_size : DEFAULT_BUCKET_SIZE;
+    if (opts->bucket_size < LEAST_BUCKET_SIZE)
+        return rt_fail(err, RT_ERR_ARG, "a bucket must be at least %d bytes", LEAST_BUCKET_SIZE);
+    if (opts->keep_dtype && *opts->keep_dtype && !opts->dtype)
+        return rt_fail(err, RT_ERR_ARG, "`keep_dtype` needs a `dtype`");
+    if (opts->device == rt_device_meta())
+        return rt_fail(err, RT_ERR_ARG, "meta cannot hold the new tensors' values");
+
+    /* The engine checks these flags. */
+    RT_TRY(rt_options_read(opts->run, UINT_MAX, &job->plan->run, sizeof job->plan->run, err));
+    job->run = job->plan->run;
+    job->run.struct_size = sizeof job->run;
+    job->run.progress = job->run.progress ? relay_progress : NULL;
+    job->run.progress_context = job->plan;
+    return RT_OK;
+}
+
+static rt_status watch_side(rt_reshard *plan, const rt_side *side, rt_error *err)
+{
+    return rt_batch_watch(plan->watch, side->tensors, rt_side_own(side)->entries.count, err);
+}
+
+static rt_status prepare(planning *job, const rt_reshard_side *from, const rt_reshard_side *to,
+                         const rt_reshard_opts *opts, rt_error *err)
+{
+    rt_reshard *plan = job->plan = rt_alloc(1, sizeof *plan, err);
+    if (!plan)
+        return RT_ERR_NOMEM;
+    plan->transport = job->from.transport;
+    RT_TRY(read_options(job, opts, err));
+    RT_TRY(rt_batch_begin(NULL, true, &plan->watch, err));
+    RT_TRY(rt_plan_new(&job->run, &plan->local, err));
+    RT_TRY(rt_tree_new(RT_TREE_DICT, NULL, &plan->made, err));
+    RT_TRY(rt_side_open(&job->from, from, err));
+    RT_TRY(rt_side_open(&job->to, to, err));
+    RT_TRY(rt_side_check_writes(&job->to, &job->from, err));
+    RT_TRY(watch_side(plan, &job->from, err));
+    return watch_side(plan, &job->to, err);
+}
+
+static rt_status agree_on_options(const planning *job, rt_error *err)
+{
+    const rt_reshard_opts *opts = &job->opts;
+    uint64_t kept = RT_HASH_START;
+    for (const char *const *glob = opts->keep_dtype; glob && *glob; glob++)
+        kept = rt_hash(kept, *glob, strlen(*glob) + 1);
+    const struct {
+        uint64_t digest;
+        const char *subject;
+    } options[] = {
+        {rt_hash(RT_HASH_START, RT_VERSION, sizeof RT_VERSION), "the version of retensor"},
+        {opts->dtype, "the dtype"},
+        {kept, "which tensors keep their dtype"},
+        {opts->bucket_size, "the size of a bucket"}};
+    rt_reshard *plan = job->plan;
+    for (size_t i = 0; i < RT_COUNT_OF(options); i++) {
+        RT_TRY(rt_agree_on(plan->transport, options[i].digest, options[i].subject, err));
+        plan->digest = rt_hash(plan->digest, &options[i].digest, sizeof options[i].digest);
+    }
+    return RT_OK;
+}
+
+static rt_status route_tensor(planning *job, const rt_entry *source, rt_error *err)
+{
+    rt_arena scratch = {0};
+    rt_entry *destination;
+    rt_status status = rt_pairing_destination(&job->pairing, source, &scratch, &job->plan->arena,
+                                              &destination, err);
+    if (status == RT_OK)
+        status = rt_routes_add(&job->routes, source, destination, &scratch, err);
+    rt_arena_free(&scratch);
+    return status;
+}
+
+static rt_status finish(rt_reshard *plan, const rt_routes *routes, rt_error *err)
+{
+    const rt_rounds *rounds = &plan->rounds;
+    for (const rt_tree *leaf = NULL; (leaf = rt_tree_next_leaf(plan->made, leaf));) {
+        rt_tensor *tensor = rt_leaf_tensor(leaf->info.leaf);
+        RT_TRY(rt_batch_watch(plan->watch, &tensor, 1, err));
+    }
+    RT_TRY(rt_plan_finish(plan->watch->plan, err));
+    plan->total = rt_plan_describe(plan->local)->bytes_read;
+    for (size_t i = 0; i < rounds->plans.count; i++)
+        plan->total += rt_plan_describe(rounds->plans.items[i])->bytes_read;
+    plan->info =
+        (rt_reshard_info){plan->made, routes->sent[routes->rank], routes->received[routes->rank],
+                          rounds->buffer_size, rounds->count};
+    return rt_plan_finish_with(plan->local, rounds->plans.items, rounds->plans.count, err);
+}
+
+/* This sends nothing, so a rank may fail alone. */
+static rt_status plan_moves(planning *job, rt_error *err)
+{
+    rt_reshard *plan = job->plan;
+    job->pairing = (rt_pairing){&job->from, &job->to, &job->opts, plan->made, plan->local};
+    RT_TRY(rt_pairing_open(&job->pairing, err));
+    RT_TRY(rt_routes_open(&job->routes, rt_transport_rank(plan->transport),
+                          rt_transport_world_size(plan->transport), plan->local, err));
+    const rt_catalog *sources = job->pairing.sources;
+    for (size_t i = 0; i < sources->entries.count; i++)
+        RT_TRY(route_tensor(job, sources->entries.items[i], err));
+    RT_TRY(rt_rounds_plan(&plan->rounds, &job->routes, job->opts.bucket_size, &job->run, err));
+    return finish(plan, &job->routes, err);
+}
+
+static rt_status plan_together(planning *job, rt_error *err)
+{
+    rt_reshard *plan = job->plan;
+    RT_TRY(agree_on_options(job, err));
+    RT_TRY(rt_side_share(&job->from, &plan->digest, err));
+    RT_TRY(rt_side_share(&job->to, &plan->digest, err));
+    return rt_agree(plan->transport, plan_moves(job, err), err);
+}
+
+rt_status rt_reshard_new(rt_transport *transport, const rt_reshard_side *from,
+                         const rt_reshard_side *to, const rt_reshard_opts *opts, rt_reshard **out,
+                         rt_error *err)
+{
+    planning job = {.from = {transport, "source"}, .to = {transport, "destination"}};
+    rt_error cause; /* The other ranks want the message, even if this caller does not. */
+    rt_status status =
+        out ? prepare(&job, from, to, opts, &cause) : rt_fail(&cause, RT_ERR_ARG, "`out` is NULL");
+    status = rt_agree(transport, status, &cause);
+    if (status == RT_OK)
+        status = plan_together(&job, &cause);
+    rt_routes_close(&job.routes);
+    rt_pairing_close(&job.pairing);
+    rt_side_close(&job.from);
+    rt_side_close(&job.to);
+    if (out)
+        *out = status == RT_OK ? job.plan : NULL;
+    if (status != RT_OK)
+        rt_reshard_free(job.plan);
+    return rt_error_pass_on(rt_error_blame_caller(status, &cause), &cause, err);
+}
+
+static rt_status run_step(rt_reshard *plan, rt_plan *step, rt_error *err)
+{
+    if (!step)
+        return RT_OK;
+    RT_TRY(rt_plan_run(step, err));
+    plan->done += rt_plan_describe(step)->bytes_read;
+    return RT_OK;
+}
+
+/* A rank that has failed, or has heard of a failure, touches no more tensors, but stays in step. */
+static rt_status run_rounds(rt_reshard *plan, rt_error *err)
+{
+    plan->done = 0;
+    rt_status status = run_step(plan, plan->local, err);
+    bool others_are_sound = true;
+    for (size_t i = 0; i < plan->rounds.count; i++) {
+        const rt_bucket *out = &plan->rounds.items[i].outgoing;
+        const rt_bucket *in = &plan->rounds.items[i].incoming;
+        if (status == RT_OK && others_are_sound)
+            status = run_step(plan, out->plan, err);
+        rt_bucket_mark(out, status == RT_OK && others_are_sound);
+        rt_error lost;
+        if (rt_transport_exchange(plan->transport, out->messages, out->count, in->messages,
+                                  in->count, &lost) != RT_OK)
+            return rt_error_pass_on(lost.status, &lost, err);
+        others_are_sound &= rt_bucket_is_sound(in);
+        if (status == RT_OK && others_are_sound)
+            status = run_step(plan, in->plan, err);
+    }
+    return status;
+}
+
+static rt_status run_together(rt_reshard *plan, rt_error *err)
+{
+    RT_TRY(rt_agree_on(plan->transport, plan->digest, "which plan to run", err));
+    RT_TRY(rt_agree(plan->transport, rt_copy_plan_run(plan->watch, err), err));
+    return rt_agree(plan->transport, run_rounds(plan, err), err);
+}
+
+rt_status rt_reshard_run(rt_reshard *plan, rt_error *err)
+{
+    if (!plan)
+        return rt_fail(err, RT_ERR_ARG, "`plan` is NULL");
+    rt_error cause;
+    return rt_error_pass_on(run_together(plan, &cause), &cause, err);
+}
+
+const rt_reshard_info *rt_reshard_describe(const rt_reshard *plan)
+{
+    return plan ? &plan->info : NULL;
+}
+
+void rt_reshard_free(rt_reshard *plan)
+{
+    if (!plan)
+        return;
+    rt_rounds_free(&plan->rounds);
+    rt_plan_free(plan->local);
+    rt_copy_plan_free(plan->watch);
+    rt_arena_free(&plan->arena);
+    rt_tree_free(plan->made);
+    free(plan);
+}

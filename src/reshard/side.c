@@ -1,0 +1,257 @@
+#include "reshard/side.h"
+
+#include "base/numbers.h"
+#include "layout/digest.h"
+#include "params/sharing.h"
+#include "reshard/manifest.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+static rt_status take_ranks(rt_side *side, rt_error *err)
+{
+    const rt_ints *given = &side->given.ranks;
+    int count = side->given.layout->rank_count;
+    int world_size = rt_transport_world_size(side->transport);
+    if (count > world_size)
+        return rt_fail(err, RT_ERR_ARG, "the layout has %d ranks, but there are only %d", count,
+                       world_size);
+    if (given->items && given->count != (size_t)count)
+        return rt_fail(err, RT_ERR_ARG, "the layout has %d ranks, but %zu are listed", count,
+                       given->count);
+
+    side->ranks = rt_arena_alloc(&side->arena, (size_t)count, sizeof *side->ranks, err);
+    bool *is_taken = rt_arena_alloc(&side->arena, (size_t)world_size, sizeof *is_taken, err);
+    if (!side->ranks || !is_taken)
+        return RT_ERR_NOMEM;
+    for (int i = 0; i < count; i++) {
+        int64_t rank = given->items ? given->items[i] : i;
+        if (rank < 0 || rank >= world_size)
+            return rt_fail(err, RT_ERR_ARG, "there is no rank %" PRId64 " among %d", rank,
+                           world_size);
+        if (is_taken[rank])
+            return rt_fail(err, RT_ERR_ARG, "rank %" PRId64 " is listed twice", rank);
+        is_taken[rank] = true;
+        side->ranks[i] = (int)rank;
+    }
+    if (side->state.catalog && side->state.catalog->entries.count &&
+        !is_taken[rt_transport_rank(side->transport)])
+        return rt_fail(err, RT_ERR_ARG, "the rank has tensor '%s', but is not one of the layout's",
+                       side->state.catalog->entries.items[0]->label.name);
+    return RT_OK;
+}
+
+static rt_status new_catalogs(rt_side *side, rt_error *err)
+{
+    int world_size = rt_transport_world_size(side->transport);
+    side->catalogs = rt_arena_alloc(&side->arena, (size_t)world_size, sizeof *side->catalogs, err);
+    if (!side->catalogs)
+        return RT_ERR_NOMEM;
+    for (int rank = 0; rank < world_size; rank++) {
+        char path[32];
+        snprintf(path, sizeof path, "rank %d", rank);
+        RT_TRY(rt_catalog_new(path, NULL, &side->catalogs[rank], err));
+    }
+    return RT_OK;
+}
+
+static rt_status index_places(const rt_side *side, rt_map *places, rt_error *err)
+{
+    for (size_t i = 0; i < side->given.place_count; i++) {
+        const rt_place *place = side->given.places ? &side->given.places[i] : NULL;
+        if (!place || !place->name || (place->shape.count && !(place->shape.items && place->runs)))
+            return rt_fail(err, RT_ERR_ARG, "place %zu lacks its name, its shape or its runs", i);
+        if (!side->state.catalog || !rt_catalog_find(side->state.catalog, place->name))
+            return rt_fail(err, RT_ERR_ARG, "'%s' has a place, but is no tensor", place->name);
+        if (rt_map_get(places, place->name))
+            return rt_fail(err, RT_ERR_ARG, "tensor '%s' has two places", place->name);
+        RT_TRY(rt_map_put(places, place->name, (void *)place, err));
+    }
+    return RT_OK;
+}
+
+static rt_status take_runs(rt_side *side, const rt_place *place, int dim, rt_shard *shard,
+                           rt_error *err)
+{
+    rt_ints numbers = place->runs[dim];
+    int64_t size = place->shape.items[dim];
+    if (numbers.count % 2 || (numbers.count && !numbers.items))
+        return rt_fail(err, RT_ERR_ARG, "tensor '%s': the runs of dimension %d are not pairs",
+                       place->name, dim);
+    rt_run *runs = rt_arena_alloc(&side->arena, numbers.count / 2, sizeof *runs, err);
+    if (!runs)
+        return RT_ERR_NOMEM;
+    for (size_t i = 0; i < numbers.count / 2; i++) {
+        rt_run run = runs[i] = (rt_run){numbers.items[2 * i], numbers.items[2 * i + 1]};
+        if (run.start < 0 || run.length < 0 || run.start > size - run.length)
+            return rt_fail(err, RT_ERR_ARG,
+                           "tensor '%s': %" PRId64 " indices from %" PRId64
+                           " on lie outside the %" PRId64 " of dimension %d",
+                           place->name, run.length, run.start, size, dim);
+    }
+    return rt_shard_set_runs(&side->arena, shard, dim, runs, numbers.count / 2, err);
+}
+
+static rt_status add_placed(rt_side *side, const rt_entry *local, const rt_place *place,
+                            rt_error *err)
+{
+    if (place->shape.count != (size_t)local->ndim)
+        return rt_fail(err, RT_ERR_ARG, "tensor '%s' has %d dimensions, but its place has %zu",
+                       place->name, local->ndim, place->shape.count);
+    rt_catalog *own = rt_side_own(side);
+    rt_entry *entry;
+    rt_shard *shard;
+    RT_TRY(rt_catalog_add(own, &local->label, local->dtype, local->ndim, place->shape.items, &entry,
+                          err));
+    RT_TRY(rt_shard_new(&side->arena, entry->ndim, entry->shape, &shard, err));
+    for (int d = 0; d < entry->ndim; d++)
+        RT_TRY(take_runs(side, place, d, shard, err));
+    return rt_entry_add_shard(&own->arena, entry, shard, local, rt_transport_rank(side->transport),
+                              err);
+}
+
+static rt_status add_tensors(rt_side *side, const rt_map *places, rt_error *err)
+{
+    const rt_census *census = &side->state.census;
+    rt_catalog *own = rt_side_own(side);
+    side->tensors = rt_arena_alloc(&side->arena, census->slots.count, sizeof *side->tensors, err);
+    if (!side->tensors)
+        return RT_ERR_NOMEM;
+    for (size_t i = 0; i < census->slots.count; i++) {
+        const rt_slot *slot = &census->slots.items[i];
+        if (!slot->persistent)
+            continue;
+        if (rt_tensor_is_meta(slot->member->tensor))
+            return rt_fail(err, RT_ERR_ARG, "tensor '%s' is on meta, and has no memory",
+                           slot->name);
+        side->tensors[own->entries.count] = slot->member->tensor;
+        const rt_entry *local = rt_catalog_find(side->state.catalog, slot->name);
+        const rt_place *place = rt_map_get(places, slot->name);
+        RT_TRY(place ? add_placed(side, local, place, err)
+                     : rt_catalog_add_borrowed(own, &local->label, local, NULL, err));
+    }
+    return RT_OK;
+}
+
+static rt_status open_side(rt_side *side, const rt_reshard_side *given, rt_map *places,
+                           rt_error *err)
+{
+    RT_TRY(rt_options_read(given, 0, &side->given, sizeof side->given, err));
+    given = &side->given;
+    if (given->layout && given->place_count)
+        return rt_fail(err, RT_ERR_ARG, "give a layout or places, not both");
+    if (!given->layout && given->ranks.count)
+        return rt_fail(err, RT_ERR_ARG, "a list of ranks needs a layout");
+    if (given->tensors)
+        RT_TRY(rt_state_take(&side->state, given->tensors, err));
+    if (given->layout)
+        RT_TRY(take_ranks(side, err));
+    RT_TRY(new_catalogs(side, err));
+    RT_TRY(index_places(side, places, err));
+    return add_tensors(side, places, err);
+}
+
+rt_status rt_side_open(rt_side *side, const rt_reshard_side *given, rt_error *err)
+{
+    rt_map places = {0};
+    rt_status status = open_side(side, given, &places, err);
+    rt_map_free(&places);
+    if (status != RT_OK)
+        rt_error_prefix(err, "the %s: ", side->role);
+    return status;
+}
+
+/* A stand-in for a tensor, which messages call by its name in the tree. */
+static rt_tensor *named_copy(rt_arena *arena, const rt_side *side, size_t index, rt_error *err)
+{
+    rt_tensor *copy = rt_arena_alloc(arena, 1, sizeof *copy, err);
+    if (copy) {
+        copy->elements = side->tensors[index]->elements;
+        copy->attributes.name = (char *)rt_side_own(side)->entries.items[index]->label.name;
+    }
+    return copy;
+}
+
+rt_status rt_side_check_writes(rt_side *to, const rt_side *from, rt_error *err)
+{
+    rt_arena *arena = &to->arena;
+    rt_entry **entries = rt_side_own(to)->entries.items;
+    size_t count = rt_side_own(to)->entries.count, all = count + rt_side_own(from)->entries.count;
+    if (!count)
+        return RT_OK;
+    rt_tensor **written = rt_arena_alloc(arena, all, sizeof *written, err);
+    rt_tensor **read = rt_arena_alloc(arena, all, sizeof *read, err);
+    size_t *last = rt_arena_alloc(arena, all, sizeof *last, err);
+    if (!written || !read || !last)
+        return RT_ERR_NOMEM;
+
+    /* Sources go to other ranks, so here each is paired with a tensor of no elements. */
+    rt_tensor nothing = {.elements = {to->tensors[0]->elements.block, .dtype = RT_U8, .ndim = 1}};
+    for (size_t i = 0; i < all; i++) {
+        written[i] = i < count ? named_copy(arena, to, i, err) : &nothing;
+        read[i] = i < count ? NULL : named_copy(arena, from, i - count, err);
+        if (!(i < count ? written[i] : read[i]))
+            return RT_ERR_NOMEM;
+    }
+    RT_TRY(rt_tensors_find_ties(written, read, all, last, err));
+    for (size_t i = 0; i < count; i++) {
+        if (entries[i]->piece_count)
+            RT_TRY(rt_tensor_check_writable(written[i], entries[i]->label.name, err));
+        if (last[i] != i)
+            entries[i]->piece_count = 0;
+    }
+    return RT_OK;
+}
+
+static rt_status agree_on_layout(const rt_side *side, uint64_t *digest, rt_error *err)
+{
+    const rt_layout *layout = side->given.layout;
+    uint64_t rules = rt_layout_digest(layout);
+    uint64_t ranks = rt_hash(RT_HASH_START, side->ranks,
+                             (size_t)rt_layout_rank_count(layout) * sizeof *side->ranks);
+    *digest = rt_hash(rt_hash(*digest, &rules, sizeof rules), &ranks, sizeof ranks);
+    char subject[64];
+    snprintf(subject, sizeof subject, "the %s's layout", side->role);
+    RT_TRY(rt_agree_on(side->transport, rules, subject, err));
+    snprintf(subject, sizeof subject, "which ranks the %s has", side->role);
+    return rt_agree_on(side->transport, ranks, subject, err);
+}
+
+static rt_status read_manifests(rt_side *side, const rt_gathered *all, uint64_t *digest,
+                                rt_error *err)
+{
+    int world_size = rt_transport_world_size(side->transport);
+    *digest = rt_hash(*digest, all->bytes, all->starts[world_size]);
+    *digest = rt_hash(*digest, all->starts, (size_t)world_size * sizeof *all->starts);
+    for (int rank = 0; rank < world_size; rank++) {
+        uint64_t start = all->starts[rank], size = all->starts[rank + 1] - start;
+        if (rank != rt_transport_rank(side->transport))
+            RT_TRY(rt_manifest_read(all->bytes + start, size, rank, side->catalogs[rank], err));
+    }
+    return RT_OK;
+}
+
+rt_status rt_side_share(rt_side *side, uint64_t *digest, rt_error *err)
+{
+    RT_TRY(agree_on_layout(side, digest, err));
+    rt_transport *transport = side->transport;
+    rt_text mine = {0};
+    rt_gathered all = {0};
+    rt_status status = rt_agree(transport, rt_manifest_write(rt_side_own(side), &mine, err), err);
+    if (status == RT_OK)
+        status = rt_all_gather_sized(transport, mine.bytes, mine.size, &all, err);
+    if (status == RT_OK)
+        status = rt_agree(transport, read_manifests(side, &all, digest, err), err);
+    rt_gathered_free(&all);
+    rt_text_free(&mine);
+    return status;
+}
+
+void rt_side_close(rt_side *side)
+{
+    for (int rank = 0; side->catalogs && rank < rt_transport_world_size(side->transport); rank++)
+        rt_catalog_free(side->catalogs[rank]);
+    rt_state_free(&side->state);
+    rt_arena_free(&side->arena);
+}
