@@ -1,6 +1,8 @@
 /* The command line. Each option is a row that says where its value goes. */
 #include "cli.h"
 
+#include "retensor/limit.h"
+
 #include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
@@ -17,7 +19,8 @@ typedef enum option_kind {
     SIZE,
     REAL,
     DTYPE,
-    REPLICAS
+    REPLICAS,
+    LIMIT
 } option_kind;
 
 typedef struct option {
@@ -70,8 +73,9 @@ static const option options[] = {
     {"--all", NULL, INSPECT, SWITCH, AT(all), 0, "list every tensor and rank, without folding"},
     {"--optimizer", NULL, ALL, FLAG, AT(open.flags), RT_OPEN_OPTIMIZER,
      "include a ZeRO checkpoint's optimizer moments"},
-    {"--max-expansion", "N", JOBS | LAYOUT, COUNT, AT(open.max_expansion), 0,
+    {"--max-expansion", "N", ALL, COUNT, AT(open.max_expansion), 0,
      "tensor bytes allowed for each stored byte (default 2000)"},
+    {"--limit", "NAME=N", ALL, LIMIT, 0, 0, "raise a limit that a refusal names"},
     {"--memory", "SIZE", JOBS, SIZE, AT(run.memory), 0, "memory for buffers (default 40MiB)"},
     {"--threads", "N", JOBS, COUNT, AT(run.threads), 0, "default: one for each processor, up to 8"},
     {"--dry-run", NULL, CONVERT, FLAG, AT(convert.flags), RT_CONVERT_DRY_RUN,
@@ -95,7 +99,7 @@ void print_options(const command *chosen)
         if (!(row->commands & chosen->bit))
             continue;
         int width = printf("  %s %s%s", row->name, row->value ? row->value : "",
-                           row->kind == LIST ? "..." : "");
+                           row->kind == LIST || row->kind == LIMIT ? "..." : "");
         printf("%*s%s\n", 29 - width, "", row->help);
     }
 }
@@ -196,6 +200,20 @@ static bool store_number(const option *row, const char *value, void *field)
     return false;
 }
 
+static bool set_limit(const option *row, const char *setting)
+{
+    const char *equals = strchr(setting, '=');
+    if (!equals)
+        return refuse("%s needs the form NAME=N, not '%s'", row->name, setting);
+    char name[LONGEST_WORD];
+    snprintf(name, sizeof name, "%.*s", (int)(equals - setting), setting);
+    uint64_t value;
+    rt_error err;
+    if (!store_number(&(option){row->name, .kind = SIZE}, equals + 1, &value))
+        return false;
+    return rt_limit_set(name, value, &err) == RT_OK || refuse("%s: %s", row->name, err.message);
+}
+
 /* A list has room for every word of the command line. */
 static void append(const char ***list, const char *value, int word_count)
 {
@@ -232,6 +250,8 @@ static bool store(const option *row, const char *value, int word_count, argument
         *(uint32_t *)field |= strcmp(value, "first") == 0 ? row->flag : 0;
         return !strcmp(value, "first") || !strcmp(value, "compare") ||
                refuse("%s needs 'compare' or 'first', not '%s'", row->name, value);
+    case LIMIT:
+        return set_limit(row, value);
     default:
         return store_number(row, value, field);
     }

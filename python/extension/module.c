@@ -1,6 +1,20 @@
 #include "extension.h"
 
+#include "retensor/limit.h"
+
+static PyObject *py_set_limit(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *name;
+    unsigned long long value;
+    rt_error err;
+    if (!PyArg_ParseTuple(args, "yK", &name, &value) ||
+        !succeeded(rt_limit_set(name, value, &err), &err))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
+    {"set_limit", py_set_limit, METH_VARARGS},
     {"open_layout", py_open_layout, METH_O},
     {"parse_layout", py_parse_layout, METH_O},
     {"rank_count", py_rank_count, METH_O},

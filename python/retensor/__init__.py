@@ -14,6 +14,7 @@ from ._core import version as __version__
 from ._errors import CorruptError, FormatError, MismatchError
 from ._jobs import convert, diff, load, save, verify
 from ._layout import Layout
+from ._options import set_limit
 from ._report import Finding, Report
 from ._slicing import (
     Parameter,
@@ -44,6 +45,7 @@ __all__ = [
     "merge_sliced_parameter",
     "open",
     "save",
+    "set_limit",
     "tree",
     "verify",
 ]

@@ -30,6 +30,7 @@ _BY_STATUS: dict[int, type[Exception]] = {
 _COMMAND_OPTION = re.compile(
     r"(?<![\w/-])--(allow-overflow|force|keep-dtype|max-expansion|optimizer|src-layout|to)\b"
 )
+_LIMIT_OPTION = re.compile(r"--limit (\w+)=N")
 
 
 def from_status(status: int, os_error: int, message: bytes) -> Exception:
@@ -37,6 +38,7 @@ def from_status(status: int, os_error: int, message: bytes) -> Exception:
     text = _COMMAND_OPTION.sub(
         lambda option: f"`{option[1].replace('-', '_')}=`", message.decode(errors="replace")
     )
+    text = _LIMIT_OPTION.sub(r'`retensor.set_limit("\1", N)`', text)
     if status == _EXISTS:
         return FileExistsError(errno.EEXIST, text)
     if status == _IO and os_error:

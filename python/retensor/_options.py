@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypedDict
 
+from . import _core
 from ._layout import Layout, LayoutLike, Path
 
 
@@ -157,3 +158,8 @@ def prepare(given: Mapping[str, Any], allowed: type, **more: Any) -> dict[str, A
         raise ValueError(f"replicas must be 'compare' or 'first', not {replicas!r}")
     options["first_replica"] = replicas == "first"
     return options
+
+
+def set_limit(name: str, value: int | str | None) -> None:
+    """Sets a limit for the whole process, as `--limit NAME=N` does. None restores its default."""
+    _core.set_limit(text("name", name), 0 if value is None else _size("value", value))

@@ -1,5 +1,6 @@
 #include "catalog/formula.h"
 
+#include "base/limit.h"
 #include "base/numbers.h"
 
 #include <inttypes.h>
@@ -14,7 +15,7 @@ enum {
 
 typedef struct evaluation {
     const rt_scope *scope;
-    int depth;
+    int depth, term_count;
     char missing[LONGEST_NAME]; /* The first key that was not found. */
 } evaluation;
 
@@ -59,6 +60,9 @@ static rt_status read_term(evaluation *job, const char **at, int64_t *size, rt_e
     size_t length = strcspn(start, " */|+-()");
     if (!length || length >= sizeof word)
         return rt_fail(err, RT_ERR_FORMAT, "a number or a name is expected at '%s'", start);
+    if (++job->term_count > RT_MAX_FORMULA_TERMS)
+        return rt_fail(err, RT_ERR_LIMIT, "with its defined names, exceeds the limit of %d terms",
+                       RT_MAX_FORMULA_TERMS);
     memcpy(word, start, length);
     *at = start + length + strspn(start + length, " ");
     *size = RT_ANY_SIZE;

@@ -2,15 +2,15 @@
  * stack of marks into that, and a numbered memo. Nothing here recurses. */
 #include "containers/pickle.h"
 
+#include "base/limit.h"
 #include "base/numbers.h"
 #include "containers/pickle_opcodes.h"
 
 #include <errno.h>
 #include <string.h>
 
-/* Honest pickles take under half of this for each of their bytes. The few instructions that copy
- * what the memo holds could take any amount. */
-#define GRAPH_BYTES_PER_BYTE 96
+/* Honest pickles take under half of the limit on sharing, beyond this. The few instructions that
+ * copy what the memo holds could take any amount. */
 #define GRAPH_ALLOWANCE RT_MIB
 
 enum {
@@ -487,15 +487,13 @@ static rt_status execute(machine *m, const instruction *op)
 
 static rt_status run(machine *m, const rt_node **root)
 {
-    size_t allowed = m->arena->size + GRAPH_ALLOWANCE;
+    size_t allowed = m->arena->size + GRAPH_ALLOWANCE, per_byte = rt_limit(RT_LIMIT_SHARING);
     instruction op;
     do {
         RT_TRY(decode(m, &op));
         RT_TRY(execute(m, &op));
-        if (m->arena->size > allowed + GRAPH_BYTES_PER_BYTE * m->at)
-            return rt_fail(m->err, RT_ERR_LIMIT,
-                           "the pickle's objects exceed the limit of %d times its size",
-                           GRAPH_BYTES_PER_BYTE);
+        if (m->arena->size > allowed + per_byte * m->at)
+            return rt_fail_limit(m->err, RT_LIMIT_SHARING, "shared nodes multiply in memory");
     } while (op.opcode != RT_OP_STOP);
     return top(m, root);
 }

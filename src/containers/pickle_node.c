@@ -1,6 +1,9 @@
 /* Reading a pickle's graph. */
 #include "containers/pickle.h"
 
+#include "base/limit.h"
+#include "base/numbers.h"
+
 #include <string.h>
 
 static const rt_object *object_of(const rt_node *node)
@@ -10,8 +13,11 @@ static const rt_object *object_of(const rt_node *node)
 
 const char *rt_node_text(const rt_node *node)
 {
-    bool is_string = rt_node_is(node, RT_NODE_TEXT) && strlen(node->bytes) == node->count;
-    return is_string ? node->bytes : NULL;
+    if (!rt_node_is(node, RT_NODE_TEXT))
+        return NULL;
+    size_t length = RT_MIN(node->count, rt_limit(RT_LIMIT_NAME) + 1);
+    const char *text = node->bytes + node->count - length;
+    return strlen(text) == length ? text : NULL;
 }
 
 bool rt_node_integer(const rt_node *node, int64_t *out)
@@ -137,13 +143,18 @@ const rt_node *rt_node_state(const rt_node *node)
     return object_of(node) ? node->object->state : NULL;
 }
 
+static const rt_node *field_in(const rt_node *dict, const char *name)
+{
+    return rt_node_pair_count(dict) <= RT_MAX_FIELDS ? rt_node_get(dict, name) : NULL;
+}
+
 const rt_node *rt_node_field(const rt_node *node, const char *name)
 {
     const rt_node *state = object_of(node) ? node->object->state : node;
     if (!rt_node_is(state, RT_NODE_TUPLE) || state->count != 2)
-        return rt_node_get(state, name);
-    const rt_node *slot = rt_node_get(state->items[1], name);
-    return slot ? slot : rt_node_get(state->items[0], name);
+        return field_in(state, name);
+    const rt_node *slot = field_in(state->items[1], name);
+    return slot ? slot : field_in(state->items[0], name);
 }
 
 typedef struct search {

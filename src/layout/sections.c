@@ -89,6 +89,19 @@ static rt_status pad(const rt_layout_rule *rule, int64_t *size, rt_error *err)
     return RT_OK;
 }
 
+double rt_sections_padded_size(const rt_layout_rule *rule, int64_t size)
+{
+    const rt_sections *sections = rule->sections;
+    if (sections->count && sections->total != size)
+        return (double)size; /* Cutting it says what is wrong. */
+    double total = 0;
+    for (size_t i = 0; i < RT_MAX(sections->count, 1); i++) {
+        int64_t length = sections->count ? sections->sizes[i] : size;
+        total += pad(rule, &length, NULL) == RT_OK ? (double)length : (double)INT64_MAX;
+    }
+    return total;
+}
+
 static rt_status take_units(const rt_layout_rule *rule, int64_t size, int rank, rt_run *out,
                             rt_error *err)
 {

@@ -22,6 +22,9 @@ rt_status rt_sections_cut(const rt_layout *layout, const rt_layout_rule *rule,
                           const rt_entry *entry, int rank, rt_arena *arena, rt_shard *shard,
                           rt_error *err);
 
+/* What padding makes of a dimension of `size`, over all its parts. */
+double rt_sections_padded_size(const rt_layout_rule *rule, int64_t size);
+
 /* Turns `*size`, the sum of all parts of tensor `name`, into the size that they were cut from.
  * Fails where several sizes would give those parts. */
 rt_status rt_sections_full_size(const rt_layout *layout, const rt_layout_rule *rule,

@@ -1,6 +1,7 @@
 #include "formats/dcp/metadata.h"
 
 #include "base/folder.h"
+#include "base/limit.h"
 #include "base/numbers.h"
 
 #include <inttypes.h>
@@ -60,6 +61,8 @@ static rt_status index_key_paths(rt_dcp_metadata *metadata, const rt_node *paths
 static rt_status parse(rt_file *file, rt_arena *arena, const rt_node **root, rt_error *err)
 {
     size_t size = rt_file_size(file);
+    RT_TRY(
+        rt_limit_check(err, RT_LIMIT_PICKLE, size, "%s: has %zu bytes", rt_file_name(file), size));
     void *bytes = rt_alloc(size, 1, err);
     if (!bytes)
         return RT_ERR_NOMEM;

@@ -2,6 +2,7 @@
 #include "formats/safetensors/safetensors.h"
 
 #include "base/json.h"
+#include "base/limit.h"
 #include "base/numbers.h"
 
 #include <inttypes.h>
@@ -131,11 +132,8 @@ static rt_status read_header_size(rt_file *file, uint64_t *size, rt_error *err)
                        "%s: truncated: the header needs %" PRIu64
                        " bytes, but the file has %" PRIu64 "; the download or copy is incomplete",
                        rt_file_name(file), *size, rt_file_size(file));
-    if (*size > RT_SAFETENSORS_HEADER_LIMIT)
-        return rt_fail(err, RT_ERR_LIMIT,
-                       "%s: the header of %" PRIu64 " bytes exceeds safetensors' limit of %d",
-                       rt_file_name(file), *size, RT_SAFETENSORS_HEADER_LIMIT);
-    return RT_OK;
+    return rt_limit_check(err, RT_LIMIT_HEADER, *size, "%s: its header has %" PRIu64 " bytes",
+                          rt_file_name(file), *size);
 }
 
 rt_status rt_safetensors_read(rt_file *file, rt_catalog *catalog, rt_error *err)
