@@ -1,6 +1,7 @@
 #include "base/map.h"
 
 #include "base/memory.h"
+#include "base/numbers.h"
 
 #include <stdbool.h>
 #include <string.h>
@@ -22,7 +23,7 @@ static struct rt_map_slot *find_slot(const rt_map *map, const void *key, bool by
 {
     uint64_t hash = by_string ? rt_hash(RT_HASH_START, key, strlen(key)) : (uintptr_t)key;
     /* Multiplying spreads the low bits, which addresses and FNV both leave uneven. */
-    for (size_t at = (hash * UINT64_C(0x9e3779b97f4a7c15)) >> 32;; at++) {
+    for (size_t at = (hash * RT_GOLDEN_RATIO) >> 32;; at++) {
         struct rt_map_slot *slot = &map->slots[at & (map->capacity - 1)];
         if (!slot->key || slot->key == key || (by_string && strcmp(slot->key, key) == 0))
             return slot;

@@ -20,13 +20,20 @@ enum {
     CACHE_LINE = 64,
     HUGE_PAGE = 2 << 20,
     SMALLEST_BLOCK = 2 << 10,
-    LARGEST_BLOCK = 256 << 10
+    LARGEST_BLOCK = 256 << 10,
+    RECENT_BITS = 12
 };
 
 struct rt_arena_block {
     struct rt_arena_block *next;
     size_t used, capacity;
     unsigned char bytes[];
+};
+
+/* The last list of dimensions that had this slot's hash. */
+struct rt_arena_recent {
+    const int64_t *dims;
+    int count;
 };
 
 static void *out_of_memory(size_t count, size_t item_size, rt_error *err)
@@ -115,6 +122,26 @@ void *rt_arena_copy(rt_arena *arena, const void *items, size_t count, size_t ite
     return copy;
 }
 
+const int64_t *rt_arena_share_dims(rt_arena *arena, int count, const int64_t *dims, rt_error *err)
+{
+    if (arena->size < LARGEST_BLOCK) /* Too small to repay the table. */
+        return rt_arena_copy(arena, dims, (size_t)count, sizeof *dims, err);
+    if (!arena->recent)
+        arena->recent = rt_arena_alloc(arena, 1 << RECENT_BITS, sizeof *arena->recent, err);
+    if (!arena->recent)
+        return NULL;
+
+    uint64_t hash = (uint64_t)count;
+    for (int d = 0; d < count; d++)
+        hash = (hash + (uint64_t)dims[d]) * RT_GOLDEN_RATIO;
+    struct rt_arena_recent *slot = &arena->recent[hash >> (64 - RECENT_BITS)];
+    if (!slot->dims || slot->count != count ||
+        (count && memcmp(slot->dims, dims, (size_t)count * sizeof *dims) != 0))
+        *slot = (struct rt_arena_recent){
+            rt_arena_copy(arena, dims, (size_t)count, sizeof *dims, err), count};
+    return slot->dims;
+}
+
 char *rt_arena_text(rt_arena *arena, const char *text, size_t length, rt_error *err)
 {
     char *copy = rt_arena_alloc(arena, length + 1, 1, err);
@@ -146,5 +173,5 @@ void rt_arena_free(rt_arena *arena)
         arena->blocks = block->next;
         free(block);
     }
-    arena->size = 0;
+    *arena = (rt_arena){0};
 }

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 
+#include <stdint.h>
 #include <stdlib.h>
 
 /* `count` zeroed items, to release with free(). Not NULL for zero items. */
@@ -33,12 +34,15 @@ rt_status rt_reserve(void *array, size_t *capacity, size_t needed, size_t item_s
 typedef struct rt_arena {
     struct rt_arena_block *blocks;
     size_t size; /* Bytes taken from the heap. */
+    struct rt_arena_recent *recent;
 } rt_arena;
 
 /* `count` zeroed items, aligned to 8 bytes. Not NULL for zero items. */
 void *rt_arena_alloc(rt_arena *arena, size_t count, size_t item_size, rt_error *err);
 void *rt_arena_copy(rt_arena *arena, const void *items, size_t count, size_t item_size,
                     rt_error *err);
+/* A copy that others may have too. A model's many tensors have few shapes between them. */
+const int64_t *rt_arena_share_dims(rt_arena *arena, int count, const int64_t *dims, rt_error *err);
 /* A terminated copy of `length` bytes. */
 char *rt_arena_text(rt_arena *arena, const char *text, size_t length, rt_error *err);
 char *rt_arena_format(rt_arena *arena, rt_error *err, const char *format, ...) RT_PRINTF(3, 4);

@@ -12,6 +12,9 @@
 #define RT_KIB ((uint64_t)1 << 10)
 #define RT_MIB ((uint64_t)1 << 20)
 
+/* 2^64 over the golden ratio. Multiplying by it spreads any bits into the top ones. */
+#define RT_GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
+
 /* True if the exact result does not fit in `*out`. */
 #define rt_add_overflows(a, b, out) __builtin_add_overflow(a, b, out)
 #define rt_mul_overflows(a, b, out) __builtin_mul_overflow(a, b, out)

@@ -9,7 +9,7 @@
 
 static bool make_room(rt_text *text, size_t more)
 {
-    if (!text->failed)
+    if (!text->failed && text->size + more >= text->capacity)
         text->failed = rt_reserve(&text->bytes, &text->capacity, text->size + more + 1, 1, NULL);
     return !text->failed;
 }
@@ -43,6 +43,18 @@ void rt_text_format(rt_text *text, const char *format, ...)
         }
         room = length;
     }
+}
+
+void rt_text_add_integer(rt_text *text, int64_t value)
+{
+    char digits[sizeof "-9223372036854775808"], *first = digits + sizeof digits;
+    uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
+    do
+        *--first = (char)('0' + rest % 10);
+    while (rest /= 10);
+    if (value < 0)
+        *--first = '-';
+    rt_text_add(text, first, (size_t)(digits + sizeof digits - first));
 }
 
 void rt_text_add_le(rt_text *text, int width, uint64_t value)

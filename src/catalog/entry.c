@@ -35,11 +35,6 @@ rt_status rt_label_copy(rt_arena *arena, const rt_label *label, rt_label *out, r
     return RT_OK;
 }
 
-static const int64_t *copy_dims(rt_arena *arena, int ndim, const int64_t *dims, rt_error *err)
-{
-    return rt_arena_copy(arena, dims, (size_t)ndim, sizeof *dims, err);
-}
-
 rt_status rt_entry_new(rt_arena *arena, const rt_label *label, rt_dtype dtype, int ndim,
                        const int64_t *shape, rt_entry **out, rt_error *err)
 {
@@ -52,7 +47,7 @@ rt_status rt_entry_new(rt_arena *arena, const rt_label *label, rt_dtype dtype, i
     if (!entry)
         return RT_ERR_NOMEM;
     *entry = (rt_entry){.label = *label, .dtype = dtype, .ndim = ndim};
-    entry->shape = copy_dims(arena, ndim, shape, err);
+    entry->shape = rt_arena_share_dims(arena, ndim, shape, err);
     return entry->shape ? RT_OK : RT_ERR_NOMEM;
 }
 
@@ -86,23 +81,29 @@ static rt_status check_view(const rt_entry *entry, const rt_piece *piece, rt_err
                    view->storage->size);
 }
 
+rt_status rt_entry_reserve(rt_arena *arena, rt_entry *entry, size_t capacity, rt_error *err)
+{
+    if (capacity <= RT_MAX(entry->piece_capacity, entry->piece_count))
+        return RT_OK;
+    rt_piece *pieces = rt_arena_alloc(arena, capacity, sizeof *pieces, err);
+    if (!pieces)
+        return RT_ERR_NOMEM;
+    if (entry->piece_count)
+        memcpy(pieces, entry->pieces, entry->piece_count * sizeof *pieces);
+    entry->pieces = pieces;
+    entry->piece_capacity = capacity;
+    return RT_OK;
+}
+
 static rt_status append(rt_arena *arena, rt_entry *entry, rt_piece piece, rt_error *err)
 {
-    if (entry->piece_count >= entry->piece_capacity) {
-        size_t capacity = RT_MAX(2 * entry->piece_count, 1);
-        rt_piece *pieces = rt_arena_alloc(arena, capacity, sizeof *pieces, err);
-        if (!pieces)
-            return RT_ERR_NOMEM;
-        if (entry->piece_count)
-            memcpy(pieces, entry->pieces, entry->piece_count * sizeof *pieces);
-        entry->pieces = pieces;
-        entry->piece_capacity = capacity;
-    }
+    if (entry->piece_count >= entry->piece_capacity)
+        RT_TRY(rt_entry_reserve(arena, entry, RT_MAX(2 * entry->piece_count, 1), err));
     int ndim = entry->ndim;
     bool whole = rt_dims_equal(ndim, piece.extent, entry->shape);
-    piece.start = whole ? zeros : copy_dims(arena, ndim, piece.start, err);
-    piece.extent = whole ? entry->shape : copy_dims(arena, ndim, piece.extent, err);
-    piece.view.strides = copy_dims(arena, ndim, piece.view.strides, err);
+    piece.start = whole ? zeros : rt_arena_share_dims(arena, ndim, piece.start, err);
+    piece.extent = whole ? entry->shape : rt_arena_share_dims(arena, ndim, piece.extent, err);
+    piece.view.strides = rt_arena_share_dims(arena, ndim, piece.view.strides, err);
     if (!piece.start || !piece.extent || !piece.view.strides)
         return RT_ERR_NOMEM;
     entry->pieces[entry->piece_count++] = piece;

@@ -79,6 +79,9 @@ rt_status rt_label_copy(rt_arena *arena, const rt_label *label, rt_label *out, r
 rt_status rt_entry_new(rt_arena *arena, const rt_label *label, rt_dtype dtype, int ndim,
                        const int64_t *shape, rt_entry **out, rt_error *err);
 
+/* Makes room for that many pieces at once, since an arena keeps every list that was outgrown. */
+rt_status rt_entry_reserve(rt_arena *arena, rt_entry *entry, size_t capacity, rt_error *err);
+
 /* Adds a piece, after checking it against the tensor and the storage; an empty one is dropped.
  * NULL stands for a `start` of zeros, an `extent` of the whole shape, and row-major strides. */
 rt_status rt_entry_add_piece(rt_arena *arena, rt_entry *entry, const int64_t *start,

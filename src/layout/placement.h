@@ -24,6 +24,10 @@ rt_status rt_placement_choose(rt_placement *place, const rt_entry *entry, rt_err
 rt_status rt_placement_shard(const rt_placement *place, int rank, rt_arena *arena, rt_shard **out,
                              rt_error *err);
 
+/* Whether every rank holds the same of both tensors in hand, so that one's shards serve the other.
+ */
+bool rt_placements_agree(const rt_placement *a, const rt_placement *b);
+
 /* The weight that `entry` is the scale of, going by names; NULL if there is none. */
 rt_status rt_weight_of_scale(const rt_catalog *catalog, const rt_entry *entry,
                              const rt_entry **weight, rt_error *err);

@@ -2,9 +2,13 @@
 #include "formats/safetensors/ranks.h"
 
 #include "base/names.h"
+#include "base/numbers.h"
 #include "formats/safetensors/safetensors.h"
 
 #include <string.h>
+
+/* Beyond this many ranks, a tensor may well lie on only some of them. */
+#define USUAL_HOLDERS 8
 
 /* What a file says of itself. `set` is NULL for a file that is no rank file. */
 typedef struct member {
@@ -20,9 +24,10 @@ typedef struct rank_set {
     const member *first; /* The first that is a rank file. */
 } rank_set;
 
-static rt_status add_tensor(rt_catalog *catalog, const rt_rank_tensor *tensor, int rank,
+static rt_status add_tensor(const rank_set *set, const rt_rank_tensor *tensor, int rank,
                             rt_error *err)
 {
+    rt_catalog *catalog = set->catalog;
     const rt_entry *local = tensor->local;
     rt_entry *entry = rt_catalog_find(catalog, local->label.name);
     if (!entry)
@@ -33,6 +38,7 @@ static rt_status add_tensor(rt_catalog *catalog, const rt_rank_tensor *tensor, i
                        "tensor '%s': its full shape is %s, but %s in other ranks",
                        local->label.name, rt_show_dims(tensor->ndim, tensor->shape).text,
                        rt_show_dims(entry->ndim, entry->shape).text);
+    RT_TRY(rt_entry_reserve(&catalog->arena, entry, RT_MIN(set->files->count, USUAL_HOLDERS), err));
     if (!tensor->shard)
         return rt_entry_add_ranged(&catalog->arena, entry, &tensor->range, local, rank, err);
     return rt_entry_add_shard(&catalog->arena, entry, tensor->shard, local, rank, err);
@@ -59,7 +65,7 @@ static rt_status join(rank_set *set, member *self, rt_catalog *draft, rt_error *
         return RT_OK; /* Refused once it is known which set is the odd one. */
 
     for (size_t i = 0; i < draft->entries.count; i++) {
-        rt_status status = add_tensor(catalog, &file.tensors[i], file.rank, err);
+        rt_status status = add_tensor(set, &file.tensors[i], file.rank, err);
         if (status != RT_OK) {
             rt_error_prefix(err, "%s: ", draft->origin.path);
             return status;

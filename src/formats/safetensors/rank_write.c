@@ -8,16 +8,23 @@
 
 void rt_rank_describe_tensor(rt_text *text, const rt_entry *entry, const int64_t *local_shape)
 {
-    rt_text_format(text, "\n%s %s ", entry->label.name, rt_dtype_name(entry->dtype));
+    rt_text_put(text, "\n");
+    rt_text_put(text, entry->label.name);
+    rt_text_put(text, " ");
+    rt_text_put(text, rt_dtype_name(entry->dtype));
+    rt_text_put(text, " ");
     rt_json_add_sizes(text, entry->ndim, local_shape);
 }
 
 static void add_runs(rt_text *text, const rt_runs *runs)
 {
     rt_text_put(text, "[");
-    for (size_t i = 0; i < runs->count; i++)
-        rt_text_format(text, "%s%" PRId64 ",%" PRId64, i ? "," : "", runs->items[i].start,
-                       runs->items[i].length);
+    for (size_t i = 0; i < runs->count; i++) {
+        rt_text_put(text, i ? "," : "");
+        rt_text_add_integer(text, runs->items[i].start);
+        rt_text_put(text, ",");
+        rt_text_add_integer(text, runs->items[i].length);
+    }
     rt_text_put(text, "]");
 }
 

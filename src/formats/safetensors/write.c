@@ -8,7 +8,6 @@
 #include "formats/output.h"
 #include "formats/safetensors/ranks.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 static bool has_rank_files(const rt_output *output)
@@ -105,14 +104,16 @@ static void add_tensors(const rt_output_file *file, uint64_t data_start, rt_text
     rt_output_tensor *const *order = file->state;
     for (size_t i = 0; i < file->tensors.count; i++) {
         const rt_output_tensor *tensor = order ? order[i] : &file->tensors.items[i];
-        uint64_t begin = tensor->offset - data_start;
+        int64_t begin = (int64_t)(tensor->offset - data_start);
         rt_text_put(header, ",");
         rt_json_add_string(header, tensor->entry->label.name);
-        rt_text_format(header,
-                       ":{\"dtype\":\"%s\",\"shape\":", rt_dtype_name(tensor->entry->dtype));
+        rt_text_put(header, ":{\"dtype\":\"");
+        rt_text_put(header, rt_dtype_name(tensor->entry->dtype));
+        rt_text_put(header, "\",\"shape\":");
         rt_json_add_sizes(header, tensor->entry->ndim, tensor->shape);
-        rt_text_format(header, ",\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", begin,
-                       begin + tensor->size);
+        rt_text_put(header, ",\"data_offsets\":");
+        rt_json_add_sizes(header, 2, (int64_t[]){begin, begin + (int64_t)tensor->size});
+        rt_text_put(header, "}");
     }
 }
 
