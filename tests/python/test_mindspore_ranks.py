@@ -139,6 +139,25 @@ def test_the_documented_faults_of_transform_checkpoints(tmp_path, layout):
     assert_same(merge(source, strategy)[0], {"w": W})
 
 
+def test_the_documented_fault_of_its_safetensors_output(tmp_path):
+    strategy = write_strategy(tmp_path / "s.ckpt", {"w": item([2], [-1, 0])})
+    source = save_ranks(tmp_path / "source", [{"w": W}], "net.safetensors")
+    mindspore("transform_checkpoints", source, tmp_path / "theirs", "m", None, strategy,
+              output_format="safetensors")  # fmt: skip
+    assert not np.array_equal(
+        support.load(tmp_path / "theirs/rank_0/m0.safetensors")["w"], W[:, :3]
+    )
+    run("convert", source, tmp_path / "ours", "--layout", strategy)
+    assert_same(support.load(tmp_path / "ours/rank-00000-of-00002.safetensors"), {"w": W[:, :3]})
+
+
+def test_whole_tensors_on_every_rank_get_a_warning(tmp_path):
+    items = {name: item([2, 2], [1, -1]) for name in ("moment", "w")}
+    model, strategy = {"moment": 0 * W, "w": W}, write_strategy(tmp_path / "s.json", items)
+    assert "integrated_save" in merge(save_ranks(tmp_path / "whole", [model] * 4), strategy)[1]
+    assert "note" not in merge(save_ranks(tmp_path / "sliced", split(model, items)), strategy)[1]
+
+
 def test_merging_to_a_folder_and_replacing_it(tmp_path):
     strategy = write_strategy(tmp_path / "s.ckpt", ROWS)
     source = save_ranks(tmp_path / "source", split({"w": W}, ROWS), append_dict={"note": "hi"})

@@ -228,14 +228,64 @@ static rt_status choose_save(rank_folders *job, rt_error *err)
         job->path, saves[0].path, odd->items[odd->count - 1].path);
 }
 
+/* Whether two slices start with the same bytes. */
+static rt_status start_alike(const rt_entry *entry, const rt_piece *a, const rt_piece *b,
+                             bool *alike, rt_error *err)
+{
+    unsigned char left[256], right[sizeof left];
+    size_t size = RT_MIN(sizeof left, RT_MIN(rt_piece_bytes(entry, a), rt_piece_bytes(entry, b)));
+    size = RT_MIN(size, a->view.storage->size - a->view.offset);
+    size = RT_MIN(size, b->view.storage->size - b->view.offset);
+    RT_TRY(rt_storage_read(a->view.storage, a->view.offset, left, size, err));
+    RT_TRY(rt_storage_read(b->view.storage, b->view.offset, right, size, err));
+    *alike = memcmp(left, right, size) == 0;
+    return RT_OK;
+}
+
+/* The first piece of a rank that holds another slice than the first rank does, or NULL. */
+static const rt_piece *other_slice(const rt_entry *entry)
+{
+    for (size_t i = 1; i < entry->piece_count; i++) {
+        const rt_piece *piece = &entry->pieces[i];
+        if (piece->rank != piece[-1].rank &&
+            !rt_dims_equal(entry->ndim, piece->start, entry->pieces[0].start))
+            return piece;
+    }
+    return NULL;
+}
+
+/* integrated_save, the default, puts whole tensors in every rank's file, and records that nowhere.
+ * Values never decide a place, but they may warn. Real slices end the search at its first step. */
+static rt_status warn_of_whole_tensors(rt_catalog *catalog, rt_error *err)
+{
+    bool alike = false;
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const rt_entry *entry = catalog->entries.items[i];
+        const rt_piece *other = other_slice(entry);
+        if (other)
+            RT_TRY(start_alike(entry, &entry->pieces[0], other, &alike, err));
+        if (other && !alike)
+            break;
+    }
+    if (!alike)
+        return RT_OK;
+    return rt_notes_add(&catalog->notes, err,
+                        "%s: the slices of every split tensor start with the same values; if each "
+                        "rank saved whole tensors (integrated_save), joining them is wrong: name "
+                        "one rank's file, with no --src-layout",
+                        catalog->origin.path);
+}
+
 static rt_status read_ranks(rank_folders *job, const rt_listing *folder, rt_error *err)
 {
     RT_TRY(list_ranks(job, folder, err));
     RT_TRY(check_rank_count(job, err));
     RT_TRY(choose_save(job, err));
     rt_listing files = {job->path, job->chosen, (size_t)job->count};
-    if (job->catalog->origin.opts.layout)
-        return rt_loose_read_sparse_ranks(&files, job->catalog, err);
+    if (job->catalog->origin.opts.layout) {
+        RT_TRY(rt_loose_read_sparse_ranks(&files, job->catalog, err));
+        return warn_of_whole_tensors(job->catalog, err);
+    }
     RT_TRY(rt_notes_add(&job->catalog->notes, err,
                         "%s: has rank_0 alone, so its tensors are taken to be whole", job->path));
     return rt_loose_read(&files, files.items[0].name, job->catalog, err);
