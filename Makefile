@@ -13,7 +13,7 @@ cmake_build = cmake -S . -B $(1) --log-level=WARNING $(2) >/dev/null && cmake --
 # The package goes in $(BUILD)/python, for the tests' interpreter, and is installed nowhere.
 WITH_PYTHON = -DRETENSOR_PYTHON=ON -DPython_EXECUTABLE=$(TOOLS)/python
 
-.PHONY: all install demo test test-setup test-c test-neon test-python lint bench fuzz clean
+.PHONY: all install demo test test-setup test-c test-neon test-python test-gpu lint bench fuzz clean
 .NOTPARALLEL:
 
 all:
@@ -42,6 +42,13 @@ test-neon: test-setup
 test-python: test-setup
 	@$(call cmake_build,$(BUILD),$(WITH_PYTHON))
 	RETENSOR=$(abspath $(BUILD))/retensor $(TOOLS)/pytest -n $(JOBS) --dist loadfile $(PYTEST)
+
+# Without a GPU, each of the three steps skips and says why.
+test-gpu: test-setup
+	@$(call cmake_build,$(BUILD),-DRETENSOR_TESTS=ON $(WITH_PYTHON))
+	cd $(BUILD) && ctest --verbose -R cuda_on_gpu
+	RETENSOR=$(abspath $(BUILD))/retensor $(TOOLS)/pytest -rs tests/python/test_cuda.py
+	RETENSOR=$(abspath $(BUILD))/retensor $(TOOLS)/python bench/run.py cuda
 
 lint: test-setup
 	@scripts/lint.sh $(BUILD) $(TOOLS)

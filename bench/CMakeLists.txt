@@ -8,3 +8,9 @@ foreach(source ${bench_sources})
 endforeach()
 
 add_executable(measure measure.c)
+
+if(TARGET retensor-cuda)
+  add_executable(time_cuda time_cuda.c)
+  target_include_directories(time_cuda PRIVATE ../include ../backends/cuda/include)
+  target_link_libraries(time_cuda PRIVATE retensor-cuda)
+endif()

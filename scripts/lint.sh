@@ -8,7 +8,7 @@ sources() {
     find . \( -name '.?*' -o -name build -o -path "./$build" \) -prune -o -name "$1" -print | sort
 }
 
-{ sources '*.c'; sources '*.h'; } | xargs clang-format --dry-run --Werror
+{ sources '*.c'; sources '*.h'; sources '*.cu'; } | xargs clang-format --dry-run --Werror
 scripts/check_layers.sh
 "$tools/ruff" check --quiet .
 "$tools/ruff" format --check --quiet .
@@ -16,6 +16,13 @@ scripts/check_layers.sh
 
 cmake -S . -B "$build/lint" -DRETENSOR_TESTS=ON -DRETENSOR_PYTHON=ON \
     -DPython_EXECUTABLE="$tools/python" >/dev/null
-sources '*.c' | xargs -P "$(nproc)" -n 4 clang-tidy --quiet -p "$build/lint" 2>&1 |
+# Without CUDA, the files that need it are not built, and cannot be parsed.
+parsable() {
+    while read -r file; do
+        [[ $file == *cuda* ]] && ! grep -qF "${file#.}\"" "$build/lint/compile_commands.json" ||
+            echo "$file"
+    done
+}
+sources '*.c' | parsable | xargs -P "$(nproc)" -n 4 clang-tidy --quiet -p "$build/lint" 2>&1 |
     { grep -v 'warnings\? generated\.$' || true; }
 echo "lint: clean"
