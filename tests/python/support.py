@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
+SAMPLES = ROOT / "tests" / "samples"
 RETENSOR = Path(os.environ.get("RETENSOR", ROOT / "build" / "retensor"))
 
 DTYPES = {

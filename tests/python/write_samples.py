@@ -1,14 +1,20 @@
 """Writes the small checkpoints that the C tests read: `cd tests/samples && python THIS_FILE`.
 
-They have no checksums, so that damage to them reaches the readers behind the pickle.
+The distributed ones have no checksums, so that damage reaches the readers behind the pickle.
 """
 
+import zipfile
 from pathlib import Path
 
+import meta_llama
+import numpy as np
+import safetensors.torch
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from mindspore_support import item, mindspore, slice_of
 from process_group import run_ranks
+from support import write_json
 from torch.distributed._shard.sharded_tensor import Shard as LocalShard
 from torch.distributed._shard.sharded_tensor import init_from_local_shards
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
@@ -46,7 +52,60 @@ def write_zero(stage: int) -> None:
     Path(f"zero{stage}", "zero_to_fp32.py").unlink(missing_ok=True)
 
 
-def write_all() -> None:
+def write_files() -> None:
+    w = numbered(3, 5)
+    state = {"w": w, "tied": w, "more": [{"t": w.t(), "lr": 0.5}]}
+    torch.save(state, "legacy.pt", _use_new_zipfile_serialization=False)
+    torch.save(state, "zip.pt")
+    deflated = zipfile.ZipFile("deflated.pt", "w", zipfile.ZIP_DEFLATED)
+    with zipfile.ZipFile("zip.pt") as stored, deflated:
+        for name in stored.namelist():
+            deflated.writestr(name, stored.read(name))
+    np.save("array.npy", w.numpy().astype(">f4"))
+    np.savez_compressed("arrays.npz", w=w.numpy(), t=w.numpy().T, text=np.array("no tensor"))
+
+
+def write_hub() -> None:
+    """Two shards of a block-scaled model that --tp knows."""
+    folder, fused = Path("hub"), "h.self_attn.qkv_proj.weight"
+    folder.mkdir()
+    shards = {
+        "model-00001-of-00002.safetensors": {fused: numbered(12, 2).to(torch.float8_e4m3fn)},
+        "model-00002-of-00002.safetensors": {f"{fused}_scale_inv": numbered(6, 1) + 1},
+    }
+    for name, tensors in shards.items():
+        safetensors.torch.save_file(tensors, folder / name, {"format": "pt"})
+    index = {"weight_map": {tensor: name for name in shards for tensor in shards[name]}}
+    write_json(folder / "model.safetensors.index.json", index)
+    config = {"model_type": "qwen3", "hidden_size": 2, "head_dim": 2, "num_attention_heads": 4}
+    config |= {"num_key_value_heads": 1, "intermediate_size": 4, "torch_dtype": "float16"}
+    config["quantization_config"] = {"quant_method": "fp8", "weight_block_size": [2, 2]}
+    write_json(folder / "config.json", config | {"rms_norm_eps": 9.999999747378752e-06})
+    (folder / "README.md").write_text("A model card.\n")
+
+
+def write_meta() -> None:
+    params = {"dim": 4, "n_layers": 1, "n_heads": 2, "use_scaled_rope": True}
+    layer = ["attention.wq", "attention.wk", "attention.wo", "feed_forward.w1", "feed_forward.w2"]
+    names = ["tok_embeddings", "output", *(f"layers.0.{name}" for name in layer)]
+    weights = {f"{name}.weight": numbered(4, 4) for name in names}
+    meta_llama.write_folder(Path("meta"), params, weights, ranks=2, embedding_axis=0)
+
+
+def write_mindspore() -> None:
+    w, layout, here = numbered(3, 5).numpy(), item([3], [0, -1]), Path.cwd()
+    mindspore("save", here / "mindspore.ckpt", {"w": w}, crc_check=True)
+    mindspore("write_strategy", here / "strategy.ckpt", {"w": layout})
+    write_json(here / "strategy.json", {"current_stage": 1, "parallel_layout_item": {"w": layout}})
+    for rank in range(3):
+        path = here / f"mindspore_ranks/rank_{rank}/net.safetensors"
+        part = {"w": slice_of(w, layout, rank), "step": np.int32([5])}
+        mindspore("save", path, part, crc_check=True)
+    paths = [here / name for name in ("mindspore_ranks", "strategy.ckpt", "mindspore_unified")]
+    mindspore("unified_safetensors", *paths)
+
+
+def write_distributed() -> None:
     torch.serialization.set_crc32_options(False)
     write_torch()
     write_zero(2)
@@ -54,4 +113,8 @@ def write_all() -> None:
 
 
 if __name__ == "__main__":
-    run_ranks(2, "write_samples.write_all")
+    write_files()
+    write_hub()
+    write_meta()
+    write_mindspore()
+    run_ranks(2, "write_samples.write_distributed")
