@@ -1,6 +1,7 @@
 #include "base/json.h"
 
 #include "base/file.h"
+#include "base/json_guard.h"
 #include "base/names.h"
 #include "base/numbers.h"
 
@@ -47,12 +48,6 @@ rt_status rt_json_decode(const char *origin, const char *bytes, size_t size, rt_
     return rt_text_status(out, err);
 }
 
-/* Jansson 2.14 reports some failed allocations with no text at all. */
-static bool ran_out_of_memory(const json_error_t *problem)
-{
-    return !problem->text[0] || json_error_code(problem) == json_error_out_of_memory;
-}
-
 static const char *advice_for(const char *complaint)
 {
     if (strstr(complaint, "near '/'") || strstr(complaint, "near '#'"))
@@ -66,24 +61,34 @@ static const char *advice_for(const char *complaint)
     return "";
 }
 
+static rt_status parse(const char *origin, const char *text, size_t size, size_t flags,
+                       json_t **out, rt_error *err)
+{
+    json_error_t problem;
+    if (!rt_json_guarded_load(text, size, flags, out, &problem))
+        return rt_fail(err, RT_ERR_NOMEM, "%s: out of memory", origin);
+    if (*out)
+        return RT_OK;
+    return rt_fail(err, RT_ERR_FORMAT, "%s: line %d, column %d: invalid JSON: %s%s", origin,
+                   problem.line, problem.column, problem.text, advice_for(problem.text));
+}
+
 rt_status rt_json_parse(const char *origin, const char *text, size_t size, json_t **out,
                         rt_error *err)
 {
     *out = NULL;
     rt_text decoded = {0};
     rt_status status = rt_json_decode(origin, text, size, &decoded, err);
-    if (status == RT_OK) {
-        json_error_t problem;
-        *out = json_loadb(decoded.bytes, decoded.size, JSON_REJECT_DUPLICATES, &problem);
-        if (!*out && ran_out_of_memory(&problem))
-            status = rt_fail(err, RT_ERR_NOMEM, "%s: out of memory", origin);
-        else if (!*out)
-            status =
-                rt_fail(err, RT_ERR_FORMAT, "%s: line %d, column %d: invalid JSON: %s%s", origin,
-                        problem.line, problem.column, problem.text, advice_for(problem.text));
-    }
+    if (status == RT_OK)
+        status = parse(origin, decoded.bytes, decoded.size, JSON_REJECT_DUPLICATES, out, err);
     rt_text_free(&decoded);
     return status;
+}
+
+rt_status rt_json_parse_decoded(const char *origin, const rt_text *text, json_t **out,
+                                rt_error *err)
+{
+    return parse(origin, text->bytes, text->size, 0, out, err);
 }
 
 rt_status rt_json_load(const char *path, json_t **out, rt_error *err)
@@ -125,14 +130,11 @@ static rt_status malformed(const cursor *in, const char *complaint, rt_error *er
 static rt_status parse_value(cursor *in, json_t **out, rt_error *err)
 {
     json_error_t problem;
-    *out = json_loadb(in->text + in->at, in->size - in->at,
-                      JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES, &problem);
-    in->at += (size_t)problem.position;
-    if (*out)
-        return RT_OK;
-    if (ran_out_of_memory(&problem))
+    size_t flags = JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES;
+    if (!rt_json_guarded_load(in->text + in->at, in->size - in->at, flags, out, &problem))
         return rt_fail(err, RT_ERR_NOMEM, "%s: out of memory", in->origin);
-    return malformed(in, problem.text, err);
+    in->at += (size_t)problem.position;
+    return *out ? RT_OK : malformed(in, problem.text, err);
 }
 
 static rt_status visit_member(cursor *in, rt_json_visitor visit, void *context, rt_error *err)

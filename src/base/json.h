@@ -15,6 +15,9 @@ rt_status rt_json_parse(const char *origin, const char *text, size_t size, json_
 /* Appends such a file's bytes to `out` as UTF-8 with no byte-order mark. */
 rt_status rt_json_decode(const char *origin, const char *bytes, size_t size, rt_text *out,
                          rt_error *err);
+/* Parses what that gave. Of a repeated key the last counts, as in Python. */
+rt_status rt_json_parse_decoded(const char *origin, const rt_text *text, json_t **out,
+                                rt_error *err);
 
 /* Parses an object one member at a time, since a tree of a whole header would take twenty times its
  * size. `key` and `value` are borrowed for the call. Repeated keys are for `visit` to find. */

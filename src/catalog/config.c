@@ -113,13 +113,6 @@ static void replace_non_finite(const char *config, rt_text *out)
     }
 }
 
-static rt_status parse_config(const char *origin, const rt_text *text, json_t **out, rt_error *err)
-{
-    *out = json_loadb(text->bytes, text->size, 0, NULL);
-    /* The stricter parser fails too, and says why. */
-    return *out ? RT_OK : rt_json_parse(origin, text->bytes, text->size, out, err);
-}
-
 rt_status rt_config_load(const rt_catalog *catalog, const char *name, json_t **out, rt_error *err)
 {
     *out = NULL;
@@ -129,7 +122,7 @@ rt_status rt_config_load(const rt_catalog *catalog, const char *name, json_t **o
         replace_non_finite(text.bytes, &standard);
         status = rt_text_status(&standard, err);
         if (status == RT_OK)
-            status = parse_config(name, &standard, out, err);
+            status = rt_json_parse_decoded(name, &standard, out, err);
         if (status != RT_OK)
             rt_error_prefix(err, "%s: ", catalog->origin.path);
     }
@@ -222,7 +215,8 @@ static bool replace_spans(const char *config, span_finder find, const char *key,
         rt_text_put(out, replacement);
         at = copied = found.end;
     }
-    rt_text_put(out, copied);
+    if (copied != config)
+        rt_text_put(out, copied);
     return copied != config;
 }
 

@@ -13,11 +13,11 @@ struct rt_pattern {
 
 static rt_status regex_failure(int code, rt_error *err)
 {
+    if (code == PCRE2_ERROR_NOMEMORY || code == PCRE2_ERROR_HEAP_FAILED)
+        return rt_fail(err, RT_ERR_NOMEM, "out of memory for a regular expression");
     PCRE2_UCHAR cause[128];
     pcre2_get_error_message(code, cause, sizeof cause);
-    bool memory = code == PCRE2_ERROR_NOMEMORY || code == PCRE2_ERROR_HEAP_FAILED;
-    return rt_fail(err, memory ? RT_ERR_NOMEM : RT_ERR_ARG, "regular expression: %s",
-                   (const char *)cause);
+    return rt_fail(err, RT_ERR_ARG, "regular expression: %s", (const char *)cause);
 }
 
 rt_status rt_pattern_new(const char *regex, size_t length, rt_pattern **out, rt_error *err)

@@ -16,9 +16,10 @@ static rt_status inherit(json_t *file, json_t *base, rt_error *err)
     for (void *at = json_object_iter(base); at; at = json_object_iter_next(base, at)) {
         const char *key = json_object_iter_key(at);
         json_t *own = json_object_get(file, key), *value = json_object_iter_value(at);
-        if (!own                 ? json_object_set(file, key, value)
-            : json_is_array(own) ? json_array_extend(own, value)
-                                 : json_is_object(own) && json_object_update_missing(own, value))
+        if (json_is_object(own)) /* json_object_update_missing() would hide a failure. */
+            RT_TRY(inherit(own, value, err));
+        else if (own ? json_is_array(own) && json_array_extend(own, value)
+                     : json_object_set(file, key, value))
             return rt_fail(err, RT_ERR_NOMEM, "out of memory");
     }
     return RT_OK;

@@ -1,0 +1,102 @@
+/* When its token buffer cannot grow, Jansson 2.14 drops a byte and goes on: a name silently loses a
+ * letter, or a string its closing quote, which overruns the heap. So its parser must never see a
+ * failed allocation. We jump out of it instead, and free what it had taken.
+ *
+ * Jansson has one allocator for the process. Ours passes every call on to the one before it, and
+ * does nothing more outside rt_json_guarded_load(). */
+#include "base/json_guard.h"
+
+#include "base/memory.h"
+
+#include <setjmp.h>
+#include <stdint.h>
+
+typedef struct guard {
+    jmp_buf escape;
+    /* A block is listed when it is taken and when it is freed, so the live ones are those listed an
+     * odd number of times. */
+    RT_LIST(void *) blocks;
+    size_t taken;
+} guard;
+
+static _Thread_local guard *current;
+static json_malloc_t next_malloc;
+static json_free_t next_free;
+
+static void *guarded_malloc(size_t size)
+{
+    guard *g = current;
+    if (!g)
+        return next_malloc(size);
+    size_t room = 2 * ++g->taken + 64; /* Enough to list every block's freeing too. */
+    bool has_room = rt_reserve((void *)&g->blocks.items, &g->blocks.capacity, room, sizeof(void *),
+                               NULL) == RT_OK;
+    void *block = has_room ? next_malloc(size) : NULL;
+    if (!block)
+        longjmp(g->escape, 1);
+    return g->blocks.items[g->blocks.count++] = block;
+}
+
+static void guarded_free(void *block)
+{
+    if (current && block)
+        current->blocks.items[current->blocks.count++] = block;
+    next_free(block);
+}
+
+__attribute__((constructor)) static void install_guard(void)
+{
+    json_get_alloc_funcs(&next_malloc, &next_free);
+    json_set_alloc_funcs(guarded_malloc, guarded_free);
+}
+
+/* Jansson may outlive this library's code. */
+__attribute__((destructor)) static void remove_guard(void)
+{
+    json_malloc_t installed;
+    json_get_alloc_funcs(&installed, NULL);
+    if (installed == guarded_malloc)
+        json_set_alloc_funcs(next_malloc, next_free);
+}
+
+static int by_address(const void *a, const void *b)
+{
+    uintptr_t x = (uintptr_t) * (void *const *)a, y = (uintptr_t) * (void *const *)b;
+    return (x > y) - (x < y);
+}
+
+static void free_live_blocks(void **blocks, size_t count)
+{
+    if (count)
+        qsort((void *)blocks, count, sizeof *blocks, by_address);
+    for (size_t i = 0; i < count; i++) {
+        if (i + 1 < count && blocks[i] == blocks[i + 1])
+            i++;
+        else
+            next_free(blocks[i]);
+    }
+}
+
+/* A function of its own, since the jump would leave its caller's variables undefined. */
+static bool try_load(guard *g, const char *text, size_t size, size_t flags, json_t **out,
+                     json_error_t *problem)
+{
+    if (setjmp(g->escape))
+        return false;
+    *out = json_loadb(text, size, flags, problem);
+    return true;
+}
+
+bool rt_json_guarded_load(const char *text, size_t size, size_t flags, json_t **out,
+                          json_error_t *problem)
+{
+    guard g = {.taken = 0};
+    *out = NULL;
+    current = &g;
+    bool had_memory = try_load(&g, text, size, flags, out, problem);
+    current = NULL;
+    if (!had_memory)
+        free_live_blocks(g.blocks.items, g.blocks.count);
+    free((void *)g.blocks.items);
+    return had_memory;
+}
