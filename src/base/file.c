@@ -3,6 +3,7 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "base/system.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,6 +17,8 @@
 
 /* A durable file starts writing back after this much, so the disk works while we do. */
 #define WRITEBACK_BYTES (8 * RT_MIB)
+
+#define CHANGED "%s: the file changed after it was opened"
 
 struct rt_file {
     rt_fileset *set;
@@ -94,7 +97,7 @@ static rt_status check_same(const rt_file *file, const struct stat *now, rt_erro
         now->st_mtim.tv_sec == seen->st_mtim.tv_sec &&
         now->st_mtim.tv_nsec == seen->st_mtim.tv_nsec)
         return RT_OK;
-    return rt_fail(err, RT_ERR_IO, "%s: the file changed after it was opened", file->name);
+    return rt_fail(err, RT_ERR_IO, CHANGED, file->name);
 }
 
 rt_status rt_fileset_check_unchanged(const rt_fileset *set, rt_error *err)
@@ -103,7 +106,7 @@ rt_status rt_fileset_check_unchanged(const rt_fileset *set, rt_error *err)
         const rt_file *file = set->files.items[i];
         struct stat now;
         if (stat(file->path, &now) != 0)
-            return rt_fail_os(err, errno, "%s: the file changed after it was opened", file->name);
+            return rt_fail_os(err, errno, rt_means_missing(errno) ? CHANGED : "%s", file->name);
         RT_TRY(check_same(file, &now, err));
     }
     return RT_OK;
@@ -127,10 +130,8 @@ static rt_status open_descriptor(rt_file *file, int flags, rt_error *err)
             close_descriptor(other);
     }
     /* O_NONBLOCK does nothing to regular files, and keeps a named pipe from hanging us. */
-    flags |= (file->writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK;
-    do
-        file->fd = open(file->path, flags, 0666);
-    while (file->fd < 0 && errno == EINTR);
+    flags |= (file->writable ? O_RDWR : O_RDONLY) | O_NONBLOCK;
+    file->fd = rt_open_path(file->path, flags);
     if (file->fd < 0)
         return rt_fail_os(err, errno, "%s: cannot %s", file->name,
                           flags & O_CREAT ? "create" : "open");
@@ -234,12 +235,9 @@ rt_status rt_file_create(rt_file *file, const char *path, uint64_t size, bool du
     if (!size)
         return RT_OK;
     /* Allocating first reports a full disk before the work, and makes the writes much faster. */
-    int result;
-    do
-        result = fallocate(file->fd, 0, 0, (off_t)size);
-    while (result != 0 && errno == EINTR);
-    if (result != 0 && (errno == EOPNOTSUPP || errno == ENOSYS))
-        result = ftruncate(file->fd, (off_t)size);
+    long result = TEMP_FAILURE_RETRY(fallocate(file->fd, 0, 0, (off_t)size));
+    if (result != 0 && rt_means_unsupported(errno))
+        result = TEMP_FAILURE_RETRY(ftruncate(file->fd, (off_t)size));
     if (result != 0)
         return rt_fail_os(err, errno, "%s: cannot reserve %" PRIu64 " bytes", file->name, size);
     return RT_OK;
@@ -267,7 +265,7 @@ rt_status rt_file_finish(rt_file *file, rt_error *err)
 {
     if (file->durable) {
         RT_TRY(pin(file, err));
-        int cause = fsync(file->fd) == 0 ? 0 : errno;
+        int cause = TEMP_FAILURE_RETRY(fsync(file->fd)) == 0 ? 0 : errno;
         unpin(file);
         if (cause)
             return rt_fail_os(err, cause, "%s: cannot sync", file->name);
@@ -287,6 +285,8 @@ rt_status rt_file_read(rt_file *file, uint64_t offset, void *bytes, size_t size,
         ssize_t got = pread(file->fd, (char *)bytes + done, size - done, (off_t)(offset + done));
         if (got > 0)
             done += (size_t)got;
+        else if (got == 0 && offset + done < file->size)
+            status = rt_fail(err, RT_ERR_IO, CHANGED, file->name);
         else if (got == 0)
             status = rt_fail(err, RT_ERR_FORMAT,
                              "%s: truncated: byte %" PRIu64 " is past the end of the file",
@@ -348,7 +348,7 @@ rt_status rt_read_whole_file(const char *path, size_t limit, char **bytes, size_
 {
     *bytes = NULL;
     *size = 0;
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int fd = rt_open_path(path, O_RDONLY);
     if (fd < 0)
         return rt_fail_os(err, errno, "%s: cannot open", path);
     rt_status status = read_to_end(fd, path, limit, bytes, size, err);

@@ -1,6 +1,7 @@
 #include "base/folder.h"
 
 #include "base/names.h"
+#include "base/system.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -18,6 +19,19 @@ static int by_name(const void *a, const void *b)
     return rt_natural_order(((const rt_listed *)a)->name, ((const rt_listed *)b)->name);
 }
 
+static rt_status find_kind(const struct dirent *entry, rt_listed *item, rt_error *err)
+{
+    item->is_folder = entry->d_type == DT_DIR;
+    if (entry->d_type != DT_LNK && entry->d_type != DT_UNKNOWN)
+        return RT_OK;
+    struct stat info;
+    if (stat(item->path, &info) == 0)
+        item->is_folder = S_ISDIR(info.st_mode);
+    else if (!rt_means_missing(errno) && errno != EACCES)
+        return rt_fail_os(err, errno, "%s", item->path);
+    return RT_OK;
+}
+
 static rt_status read_entries(rt_arena *arena, const char *path, DIR *folder, listed_list *found,
                               rt_error *err)
 {
@@ -31,9 +45,8 @@ static rt_status read_entries(rt_arena *arena, const char *path, DIR *folder, li
         rt_listed item = {.path = rt_path_join(arena, path, entry->d_name, err)};
         if (!item.path)
             return RT_ERR_NOMEM;
-        struct stat info;
         item.name = rt_path_base(item.path);
-        item.is_folder = stat(item.path, &info) == 0 && S_ISDIR(info.st_mode);
+        RT_TRY(find_kind(entry, &item, err));
         RT_TRY(rt_list_push(found, item, err));
     }
 }
@@ -87,11 +100,11 @@ rt_status rt_remove_tree(const char *path, rt_error *err)
 
 rt_status rt_folder_sync(const char *path, rt_error *err)
 {
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0)
-        return rt_fail_os(err, errno, "%s: cannot sync", path);
-    /* Some network and FUSE file systems cannot sync a folder, and say so with EINVAL. */
-    int cause = fsync(fd) == 0 || errno == EINVAL ? 0 : errno;
+    int fd = rt_open_path(path, O_RDONLY | O_DIRECTORY);
+    if (fd < 0) /* A folder that allows writing only cannot be synced by anyone. */
+        return errno == EACCES ? RT_OK : rt_fail_os(err, errno, "%s: cannot sync", path);
+    /* Nor can those of some network and FUSE file systems. */
+    int cause = TEMP_FAILURE_RETRY(fsync(fd)) == 0 || rt_means_unsupported(errno) ? 0 : errno;
     close(fd);
     return cause ? rt_fail_os(err, cause, "%s: cannot sync", path) : RT_OK;
 }

@@ -1,6 +1,7 @@
 #include "formats/companions.h"
 
 #include "base/names.h"
+#include "base/system.h"
 #include "formats/format.h"
 
 #include <string.h>
@@ -78,8 +79,8 @@ rt_status rt_companions_collect(const rt_listing *folder, rt_catalog *catalog, r
         rt_status status = open_companion(item, catalog, &found[origin->companion_count], &cause);
         if (status == RT_OK)
             origin->companion_count++;
-        else if (status == RT_ERR_NOMEM || rt_is_standard_companion(item->name))
-            return rt_fail(err, status, "%s", cause.message);
+        else if (rt_is_machine_failure(status, &cause) || rt_is_standard_companion(item->name))
+            return rt_error_pass_on(status, &cause, err);
         else
             RT_TRY(rt_notes_add(&catalog->notes, err, "%s, so it is left out", cause.message));
     }

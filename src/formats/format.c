@@ -139,13 +139,25 @@ rt_status rt_format_read(rt_catalog *catalog, rt_error *err)
     return read_file(catalog, path, err);
 }
 
+const rt_folder_form *rt_format_form_of(const rt_listing *folder)
+{
+    const rt_folder_form *best = NULL;
+    size_t most = 0;
+    for (size_t f = 0; f < RT_COUNT_OF(formats); f++) {
+        for (const rt_folder_form *form = formats[f]->forms; form && form->names[0]; form++) {
+            size_t count = 0;
+            for (size_t i = 0; i < folder->count; i++)
+                count += rt_form_has_name(form->names, folder->items[i].name, &(long){-1});
+            best = count > most ? form : best;
+            most = RT_MAX(most, count);
+        }
+    }
+    return best;
+}
+
 bool rt_format_owns(const char *file_name)
 {
-    for (size_t i = 0; i < RT_COUNT_OF(formats); i++) {
-        if (rt_any_glob_matches(formats[i]->own_files, file_name))
-            return true;
-    }
-    return false;
+    return rt_format_form_of(&(rt_listing){.items = &(rt_listed){file_name}, .count = 1}) != NULL;
 }
 
 static rt_status find_writer(const char *name, const rt_format **out, rt_error *err)

@@ -4,6 +4,7 @@
 
 #include "base/folder.h"
 #include "catalog/catalog.h"
+#include "formats/form.h"
 
 typedef struct rt_output rt_output;
 
@@ -18,7 +19,7 @@ typedef struct rt_format {
     bool (*claims_file)(const unsigned char *head, size_t size);
     rt_status (*read_file)(rt_file *file, rt_catalog *catalog, rt_error *err);
     bool (*claims_folder)(const rt_listing *folder);
-    /* Instead of that, where it takes a look into files. Only a lack of memory makes it fail. */
+    /* Instead of that, where it takes a look into files. Only the machine makes it fail. */
     rt_status (*examine_folder)(const rt_listing *folder, bool *claims, rt_error *err);
     rt_status (*read_folder)(const rt_listing *folder, rt_catalog *catalog, rt_error *err);
 
@@ -27,9 +28,9 @@ typedef struct rt_format {
     /* Writes everything but tensor data, which is in place by then, with its CRCs known. */
     rt_status (*seal)(rt_output *output, rt_error *err);
 
-    /* Globs for all that the format's folders consist of, ending with NULL. These do not travel to
-     * another folder, and --force may replace them. */
-    const char *const *own_files;
+    /* The forms that its folders take, ending with an empty one. Their files do not travel to
+     * another folder, and --force may replace those of one form. */
+    const rt_folder_form *forms;
 } rt_format;
 
 /* Reads the checkpoint at the catalog's path into it. */
@@ -49,5 +50,8 @@ rt_status rt_format_choose(const char *destination, const char *requested, const
                            const rt_format **format, bool *is_folder, rt_error *err);
 
 bool rt_format_owns(const char *file_name);
+
+/* The form that most of a folder's entries belong to; NULL if none belongs to any. */
+const rt_folder_form *rt_format_form_of(const rt_listing *folder);
 
 #endif

@@ -3,9 +3,9 @@
 
 #include "base/json.h"
 #include "base/names.h"
+#include "base/system.h"
 
 #include <string.h>
-#include <unistd.h>
 
 const char *rt_hub_special_stem(const char *file_name)
 {
@@ -104,7 +104,7 @@ static rt_status read_shard(const indexed_folder *hub, const char *shard, rt_err
     const char *path = rt_path_join(&hub->catalog->arena, hub->folder->path, shard, err);
     if (!path)
         return RT_ERR_NOMEM;
-    if (access(path, F_OK) != 0)
+    if (rt_path_is_missing(path))
         return rt_fail(err, RT_ERR_FORMAT, "%s: the file is missing, although %s names it", path,
                        rt_path_base(hub->index_path));
     rt_catalog *draft;

@@ -2,40 +2,65 @@
 
 #include "base/names.h"
 #include "base/numbers.h"
+#include "base/system.h"
 #include "formats/companions.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-/* Whether `path` is `place` or lies inside it, once links are followed. */
-static bool lies_within(const char *path, const char *place)
+static const char *parent_of(rt_arena *arena, const char *path, rt_error *err)
 {
-    char real[PATH_MAX];
-    size_t length = strlen(place);
-    return realpath(path, real) && strncmp(real, place, length) == 0 &&
-           (real[length] == '/' || !real[length] || length == 1);
+    size_t length = (size_t)(rt_path_base(path) - path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    return length ? rt_arena_text(arena, path, length, err) : ".";
 }
 
-static rt_status refuse_source(const rt_output *output, const char *path, rt_error *err)
+/* Follows every link. `real` is left empty if the path leads nowhere. */
+static rt_status resolve(const char *path, char real[PATH_MAX], rt_error *err)
+{
+    if (realpath(path, real))
+        return RT_OK;
+    *real = '\0';
+    return rt_means_missing(errno) ? RT_OK : rt_fail_os(err, errno, "%s", path);
+}
+
+static rt_status refuse_within(const rt_output *output, const char *place, const char *path,
+                               const char *source, rt_error *err)
+{
+    char real[PATH_MAX];
+    RT_TRY(resolve(path, real, err));
+    size_t length = strlen(place);
+    if (strncmp(real, place, length) != 0 || (real[length] != '/' && real[length] && length > 1))
+        return RT_OK;
+    return rt_fail(err, RT_ERR_EXISTS,
+                   "%s: %s the source (%s), which is never replaced; choose another destination",
+                   output->destination, output->is_folder ? "holds" : "is", source);
+}
+
+static rt_status refuse_source(const rt_output *output, const char *path, rt_arena *arena,
+                               rt_error *err)
 {
     const rt_origin *source = &output->source->origin;
-    char place[PATH_MAX];
-    if (!realpath(path, place))
-        return RT_OK; /* A broken link holds nothing. */
     size_t count = rt_fileset_count(source->files);
-    for (size_t i = 0; count && i <= count; i++) {
-        const char *file = i ? rt_file_name(rt_fileset_at(source->files, i - 1)) : source->path;
-        if (lies_within(file, place))
-            return rt_fail(err, RT_ERR_EXISTS,
-                           "%s: %s the source (%s), which is never replaced; choose another "
-                           "destination",
-                           output->destination, output->is_folder ? "holds" : "is", file);
+    char place[PATH_MAX];
+    RT_TRY(resolve(path, place, err));
+    if (!*place || !count) /* A broken link holds nothing, and tensors in memory lie nowhere. */
+        return RT_OK;
+    RT_TRY(refuse_within(output, place, source->path, source->path, err));
+    for (size_t i = 0; i < count; i++) {
+        const char *file = rt_file_name(rt_fileset_at(source->files, i));
+        RT_TRY(refuse_within(output, place, file, file, err));
     }
-    return RT_OK;
+    /* In a model cache, the source is a link out of its folder. */
+    const char *folder = parent_of(arena, rt_file_name(rt_fileset_at(source->files, 0)), err);
+    return folder ? refuse_within(output, place, folder, source->path, err) : RT_ERR_NOMEM;
 }
 
 static rt_status has_content(rt_file *file, rt_storage *content, bool *same, rt_error *err)
@@ -75,24 +100,38 @@ static rt_status is_brought_again(const rt_output *output, const rt_listed *item
 static rt_status foreign(const rt_output *output, const char *path, rt_error *err)
 {
     return rt_fail(err, RT_ERR_EXISTS,
-                   "%s: holds %s, which is no part of a checkpoint, so --force does not replace "
-                   "the folder; move that away, or choose another destination",
+                   "%s: holds %s, which is no part of the checkpoint there, so --force does not "
+                   "replace the folder; move that away, or choose another destination",
                    output->destination, path);
 }
 
-static rt_status check_only_checkpoint(const rt_output *output, const rt_listing *folder,
-                                       bool is_top, rt_arena *arena, rt_error *err)
+static rt_status check_subfolder(const rt_output *output, const rt_folder_form *form,
+                                 const char *path, rt_arena *arena, rt_error *err)
 {
-    bool has_weights = false;
-    for (size_t i = 0; i < folder->count; i++) {
-        const rt_listed *item = &folder->items[i];
-        bool replaceable = rt_format_owns(item->name);
-        has_weights |= replaceable;
+    rt_listing folder;
+    RT_TRY(rt_folder_list(arena, path, &folder, err));
+    long shared = -1;
+    for (const rt_listed *item = folder.items; item < folder.items + folder.count; item++) {
+        if (item->is_folder || !rt_form_has_name(form->inner_names, item->name, &shared))
+            return foreign(output, item->path, err);
+    }
+    return RT_OK;
+}
+
+/* Names decide, since the checkpoint may be damaged or need a layout to be read. They must be those
+ * of a single one: an adapter beside its base model, or another step, is someone's only copy. */
+static rt_status check_one_checkpoint(const rt_output *output, const rt_listing *folder,
+                                      rt_arena *arena, rt_error *err)
+{
+    const rt_folder_form *form = rt_format_form_of(folder);
+    if (!form)
+        return foreign(output, folder->items[0].path, err);
+    long shared = -1;
+    for (const rt_listed *item = folder->items; item < folder->items + folder->count; item++) {
+        bool replaceable = rt_form_has_name(form->names, item->name, &shared);
         if (replaceable && item->is_folder) {
-            rt_listing inner;
-            RT_TRY(rt_folder_list(arena, item->path, &inner, err));
-            RT_TRY(check_only_checkpoint(output, &inner, false, arena, err));
-        } else if (!replaceable && !item->is_folder && is_top) {
+            RT_TRY(check_subfolder(output, form, item->path, arena, err));
+        } else if (!replaceable && !item->is_folder) {
             replaceable = rt_is_standard_companion(item->name);
             if (!replaceable)
                 RT_TRY(is_brought_again(output, item, &replaceable, err));
@@ -100,7 +139,7 @@ static rt_status check_only_checkpoint(const rt_output *output, const rt_listing
         if (!replaceable)
             return foreign(output, item->path, err);
     }
-    return has_weights || !folder->count ? RT_OK : foreign(output, folder->items[0].path, err);
+    return RT_OK;
 }
 
 static rt_status check_occupant(const rt_output *output, bool force, rt_arena *arena,
@@ -108,13 +147,13 @@ static rt_status check_occupant(const rt_output *output, bool force, rt_arena *a
 {
     const char *name = output->destination;
     struct stat info;
-    if (stat(out->path, &info) != 0 && lstat(out->path, &info) != 0)
+    if (stat(out->path, &info) != 0 && (!rt_means_missing(errno) || lstat(out->path, &info) != 0))
         return errno == ENOENT ? RT_OK : rt_fail_os(err, errno, "%s: cannot write here", name);
     if (output->is_folder ? !S_ISDIR(info.st_mode)
                           : !S_ISREG(info.st_mode) && !S_ISLNK(info.st_mode))
         return rt_fail(err, RT_ERR_EXISTS, "%s: exists, and is not a %s", name,
                        output->is_folder ? "folder" : "regular file");
-    RT_TRY(refuse_source(output, out->path, err));
+    RT_TRY(refuse_source(output, out->path, arena, err));
 
     rt_listing folder = {0};
     if (output->is_folder)
@@ -123,15 +162,7 @@ static rt_status check_occupant(const rt_output *output, bool force, rt_arena *a
     out->occupant = is_empty ? RT_OCCUPANT_EMPTY_FOLDER : RT_OCCUPANT_CHECKPOINT;
     if (!is_empty && !force)
         return rt_fail(err, RT_ERR_EXISTS, "%s: already exists; pass --force to replace it", name);
-    return check_only_checkpoint(output, &folder, true, arena, err);
-}
-
-static const char *parent_of(rt_arena *arena, const char *path, rt_error *err)
-{
-    size_t length = (size_t)(rt_path_base(path) - path);
-    while (length > 1 && path[length - 1] == '/')
-        length--;
-    return length ? rt_arena_text(arena, path, length, err) : ".";
+    return folder.count ? check_one_checkpoint(output, &folder, arena, err) : RT_OK;
 }
 
 /* The commit renames the destination, which a mount point does not allow; and a shell that is in
@@ -154,9 +185,10 @@ static rt_status check_renamable(const rt_output *output, const rt_destination *
 rt_status rt_destination_check(const rt_output *output, bool force, rt_arena *arena,
                                rt_destination *out, rt_error *err)
 {
-    char real[PATH_MAX];
-    const char *path =
-        output->is_folder && realpath(output->destination, real) ? real : output->destination;
+    char real[PATH_MAX] = "";
+    if (output->is_folder)
+        RT_TRY(resolve(output->destination, real, err));
+    const char *path = *real ? real : output->destination;
     size_t length = strlen(path);
     while (length > 1 && path[length - 1] == '/')
         length--;
@@ -168,9 +200,26 @@ rt_status rt_destination_check(const rt_output *output, bool force, rt_arena *ar
     return output->is_folder ? check_renamable(output, out, err) : RT_OK;
 }
 
+/* Beyond the limit, the system would end a process that does not ignore SIGXFSZ. */
+static rt_status check_size_limit(const rt_output *output, rt_error *err)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0)
+        return RT_OK;
+    for (size_t i = 0; i < output->files.count; i++) {
+        const rt_output_file *file = output->files.items[i];
+        if (file->size > limit.rlim_cur)
+            return rt_fail_os(err, EFBIG,
+                              "%s: needs %" PRIu64 " bytes, but `ulimit -f` allows %" PRIu64,
+                              rt_file_name(file->file), file->size, (uint64_t)limit.rlim_cur);
+    }
+    return RT_OK;
+}
+
 rt_status rt_destination_check_space(const rt_destination *destination, const rt_output *output,
                                      rt_arena *arena, rt_error *err)
 {
+    RT_TRY(check_size_limit(output, err));
     const char *folder = destination->parent;
     struct statvfs system;
     while (statvfs(folder, &system) != 0) {

@@ -17,11 +17,11 @@ typedef struct rt_destination {
 } rt_destination;
 
 /* Looks at what is at the output's destination. Fails if that may not be replaced: without `force`
- * anything but an empty folder, and with it the source, or files that are no checkpoint's. */
+ * anything but an empty folder, and with it the source, or more than one checkpoint. */
 rt_status rt_destination_check(const rt_output *output, bool force, rt_arena *arena,
                                rt_destination *out, rt_error *err);
 
-/* Fails if the destination's file system has less room than the output's files need. */
+/* Fails if the output's files need more than the file system has, or than the process may write. */
 rt_status rt_destination_check_space(const rt_destination *destination, const rt_output *output,
                                      rt_arena *arena, rt_error *err);
 

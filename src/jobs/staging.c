@@ -2,6 +2,7 @@
 
 #include "base/crc32.h"
 #include "base/names.h"
+#include "base/system.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,14 +10,21 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #define STAGING_PREFIX ".retensor-staging-"
 #define OLD_SUFFIX ".retensor-old"
 
-/* A live run has its lock in place within moments of making its folder. */
-#define SECONDS_TO_LOCK 600
+/* A run's folder holds its lock, and only then its output. */
+#define LOCK "lock"
+#define COMING_LOCK "locking"
+#define OUTPUT "output"
+/* A sweep adds this to the name of a folder that it is removing. */
+#define DOOMED_SUFFIX "-"
+
+enum {
+    MOST_ATTEMPTS = 100
+};
 
 typedef struct staging_name {
     char text[sizeof STAGING_PREFIX "01234567-XXXXXX"];
@@ -32,17 +40,31 @@ static staging_name name_for(const rt_destination *destination, const char *endi
     return name;
 }
 
-static bool is_dead(const char *folder, const char *lock_path)
+static rt_status clear_if_dead(const char *folder, rt_arena *arena, rt_error *err)
 {
-    int lock = open(lock_path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
-    if (lock < 0) {
-        struct stat info;
-        return errno == ENOENT && lstat(folder, &info) == 0 &&
-               time(NULL) - info.st_mtime > SECONDS_TO_LOCK;
+    if (rt_ends_with(folder, DOOMED_SUFFIX)) {
+        (void)rt_remove_tree(folder, NULL);
+        return RT_OK;
     }
-    bool dead = flock(lock, LOCK_EX | LOCK_NB) == 0;
+    const char *held = rt_path_join(arena, folder, LOCK, err);
+    const char *coming = rt_path_join(arena, folder, COMING_LOCK, err);
+    const char *doomed = rt_arena_format(arena, err, "%s" DOOMED_SUFFIX, folder);
+    if (!held || !coming || !doomed)
+        return RT_ERR_NOMEM;
+    int lock = rt_open_path(held, O_RDWR | O_NOFOLLOW);
+    if (lock < 0) {
+        /* This removes only a folder with no output. A run that has just made it makes another. */
+        (void)unlink(coming);
+        (void)rmdir(folder);
+        return RT_OK;
+    }
+    bool is_dead = flock(lock, LOCK_EX | LOCK_NB) == 0;
     close(lock);
-    return dead;
+    /* Where locks do not reach across machines, the owner may be alive after all. Renaming first
+     * makes it fail, instead of committing a folder that is half removed. */
+    if (is_dead && rename(folder, doomed) == 0)
+        (void)rt_remove_tree(doomed, NULL);
+    return RT_OK;
 }
 
 rt_status rt_staging_sweep(const rt_destination *destination, bool only_own, rt_arena *arena,
@@ -55,17 +77,8 @@ rt_status rt_staging_sweep(const rt_destination *destination, bool only_own, rt_
     if (status != RT_OK) /* The parent may not exist yet, or allow writing only. */
         return status == RT_ERR_IO ? RT_OK : status;
     for (size_t i = 0; i < parent.count; i++) {
-        const rt_listed *item = &parent.items[i];
-        if (!rt_starts_with(item->name, prefix))
-            continue;
-        const char *lock = rt_path_join(arena, item->path, "lock", err);
-        const char *doomed = rt_arena_format(arena, err, "%s-", item->path);
-        if (!lock || !doomed)
-            return RT_ERR_NOMEM;
-        /* Where locks do not reach across machines, the owner may be alive after all. Renaming
-         * first makes it fail, instead of committing a folder that is half removed. */
-        if (is_dead(item->path, lock) && rename(item->path, doomed) == 0)
-            (void)rt_remove_tree(doomed, NULL);
+        if (rt_starts_with(parent.items[i].name, prefix))
+            RT_TRY(clear_if_dead(parent.items[i].path, arena, err));
     }
     return RT_OK;
 }
@@ -80,6 +93,8 @@ static rt_status make_folders(rt_staging *staging, const char *path, size_t from
             return RT_ERR_NOMEM;
         if (!*folder || access(folder, F_OK) == 0)
             continue;
+        if (!rt_means_missing(errno))
+            return rt_fail_os(err, errno, "%s: cannot write here", folder);
         RT_TRY(are_parents ? rt_list_push(&staging->made_parents, folder, err)
                            : rt_list_push(&staging->made_folders, folder, err));
         if (mkdir(folder, 0777) != 0 && errno != EEXIST)
@@ -101,26 +116,54 @@ static rt_status make_locked_folder(rt_staging *staging, const rt_destination *d
     staging->folder = folder;
     staging->lock = -1;
 
-    /* The lock gets its name only once it is held. Without locks, no sweep can take it either. */
-    const char *unheld = rt_path_join(arena, folder, "locking", err);
-    const char *held = rt_path_join(arena, folder, "lock", err);
-    staging->content = rt_path_join(arena, folder, "output", err);
-    if (!unheld || !held || !staging->content)
+    const char *coming = rt_path_join(arena, folder, COMING_LOCK, err);
+    const char *held = rt_path_join(arena, folder, LOCK, err);
+    const char *unheld = rt_path_join(arena, folder, "no-" LOCK, err);
+    staging->content = rt_path_join(arena, folder, OUTPUT, err);
+    if (!coming || !held || !unheld || !staging->content)
         return RT_ERR_NOMEM;
-    staging->lock = open(unheld, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (staging->lock >= 0)
-        (void)flock(staging->lock, LOCK_EX | LOCK_NB);
-    if (staging->lock < 0 || rename(unheld, held) != 0)
+    /* The lock gets its name only if it is held, or a sweep would take us for dead. */
+    staging->lock = rt_open_path(coming, O_RDWR | O_CREAT);
+    if (staging->lock < 0 ||
+        rename(coming, flock(staging->lock, LOCK_EX | LOCK_NB) == 0 ? held : unheld) != 0)
         return rt_fail_os(err, errno, "%s: cannot write in %s", shown, destination->parent);
     return RT_OK;
+}
+
+/* The lock goes last, so that a sweep knows whatever is left; and it is closed first, since NFS
+ * cannot remove an open file. */
+static void remove_locked_folder(rt_staging *staging)
+{
+    if (!staging->folder)
+        return;
+    bool is_empty = !staging->content || rt_remove_tree(staging->content, NULL) == RT_OK;
+    if (staging->lock >= 0)
+        close(staging->lock);
+    if (is_empty)
+        (void)rt_remove_tree(staging->folder, NULL);
+    staging->folder = staging->content = NULL;
+}
+
+/* Until the lock is in place, another run may remove the folder or its empty parents. */
+static rt_status take_folder(rt_staging *staging, const rt_destination *destination,
+                             const char *shown, rt_error *err)
+{
+    for (int attempt = 1;; attempt++) {
+        rt_error cause;
+        rt_status status = make_folders(staging, destination->path, 0, true, &cause);
+        if (status == RT_OK)
+            status = make_locked_folder(staging, destination, shown, &cause);
+        if (status != RT_ERR_IO || cause.os_error != ENOENT || attempt == MOST_ATTEMPTS)
+            return rt_error_pass_on(status, &cause, err);
+        remove_locked_folder(staging);
+    }
 }
 
 rt_status rt_staging_begin(rt_staging *staging, const rt_destination *destination,
                            const rt_output *output, bool durable, rt_error *err)
 {
     staging->durable = durable;
-    RT_TRY(make_folders(staging, destination->path, 0, true, err));
-    RT_TRY(make_locked_folder(staging, destination, output->destination, err));
+    RT_TRY(take_folder(staging, destination, output->destination, err));
     for (size_t i = 0; i < output->files.count; i++) {
         const rt_output_file *file = output->files.items[i];
         const char *path = file->name
@@ -138,14 +181,16 @@ rt_status rt_staging_flush(rt_staging *staging, const rt_output *output, rt_erro
 {
     for (size_t i = 0; i < output->files.count; i++)
         RT_TRY(rt_file_finish(output->files.items[i]->file, err));
-    for (size_t i = 0; staging->durable && i < staging->made_folders.count; i++)
+    if (!staging->durable)
+        return RT_OK;
+    for (size_t i = 0; i < staging->made_folders.count; i++)
         RT_TRY(rt_folder_sync(staging->made_folders.items[i], err));
+    for (size_t i = 0; i < staging->made_parents.count; i++) {
+        const char *above =
+            rt_path_join(&staging->arena, staging->made_parents.items[i], "..", err);
+        RT_TRY(above ? rt_folder_sync(above, err) : RT_ERR_NOMEM);
+    }
     return RT_OK;
-}
-
-static bool lacks_rename_flags(void)
-{
-    return errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP;
 }
 
 /* For file systems that cannot exchange two folders. A kill between the two renames leaves the old
@@ -153,6 +198,8 @@ static bool lacks_rename_flags(void)
 static rt_status replace_in_two_steps(rt_staging *staging, const char *path, rt_error *err)
 {
     const char *aside = rt_arena_format(&staging->arena, err, "%s" OLD_SUFFIX, path);
+    for (int number = 2; aside && access(aside, F_OK) == 0; number++)
+        aside = rt_arena_format(&staging->arena, err, "%s" OLD_SUFFIX "-%d", path, number);
     if (!aside)
         return RT_ERR_NOMEM;
     if (rename(path, aside) != 0)
@@ -178,9 +225,9 @@ static rt_status move_into_place(rt_staging *staging, const rt_destination *dest
                                                                  : 0;
     if (renameat2(AT_FDCWD, from, AT_FDCWD, to, flags) == 0)
         return RT_OK;
-    if (lacks_rename_flags() && replaces_folder)
+    if (rt_means_unsupported(errno) && replaces_folder)
         return replace_in_two_steps(staging, to, err);
-    if (lacks_rename_flags() && rename(from, to) == 0)
+    if (rt_means_unsupported(errno) && rename(from, to) == 0)
         return RT_OK;
     return rt_fail_os(err, errno, "%s: cannot put the output in place", to);
 }
@@ -188,29 +235,16 @@ static rt_status move_into_place(rt_staging *staging, const rt_destination *dest
 rt_status rt_staging_commit(rt_staging *staging, const rt_destination *destination, rt_error *err)
 {
     RT_TRY(move_into_place(staging, destination, err));
-    size_t new_parents = staging->made_parents.count;
     staging->made_parents.count = 0;
-    if (!staging->durable)
-        return RT_OK;
-    for (size_t i = 0; i < new_parents; i++) {
-        const char *above =
-            rt_path_join(&staging->arena, staging->made_parents.items[i], "..", err);
-        RT_TRY(above ? rt_folder_sync(above, err) : RT_ERR_NOMEM);
-    }
-    return rt_folder_sync(destination->parent, err);
+    rt_status status = staging->durable ? rt_folder_sync(destination->parent, err) : RT_OK;
+    if (status != RT_OK)
+        rt_error_prefix(err, "%s: is in place, but a power cut may undo that: ", destination->path);
+    return status;
 }
 
 void rt_staging_end(rt_staging *staging)
 {
-    if (staging->folder) {
-        /* The lock goes last, so that a kill in the middle leaves something that a sweep knows; and
-         * it is closed first, since NFS cannot remove an open file. */
-        if (staging->content)
-            (void)rt_remove_tree(staging->content, NULL);
-        if (staging->lock >= 0)
-            close(staging->lock);
-        (void)rt_remove_tree(staging->folder, NULL);
-    }
+    remove_locked_folder(staging);
     for (size_t i = staging->made_parents.count; i--;)
         (void)rmdir(staging->made_parents.items[i]);
     free((void *)staging->made_parents.items);

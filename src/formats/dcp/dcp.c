@@ -87,7 +87,10 @@ static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_e
     return rt_note_other_model(folder, "the distributed checkpoint", catalog, err);
 }
 
-static const char *const own_files[] = {RT_DCP_METADATA, "__*.metadata", "*.distcp", NULL};
+static const rt_folder_form forms[] = {
+    {{RT_DCP_METADATA, "__#.metadata", "__#_#.distcp"}},
+    {{NULL}},
+};
 
 const rt_format rt_format_dcp = {
     .name = "dcp",
@@ -97,5 +100,5 @@ const rt_format rt_format_dcp = {
     .read_folder = read_folder,
     .arrange = rt_dcp_arrange,
     .seal = rt_dcp_seal,
-    .own_files = own_files,
+    .forms = forms,
 };

@@ -2,13 +2,13 @@
 #include "formats/dcp/dcp.h"
 
 #include "base/names.h"
+#include "base/system.h"
 #include "formats/dcp/metadata.h"
 #include "formats/merge.h"
 #include "formats/torch/parts.h"
 #include "formats/torch/walk.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
 typedef struct data_file {
     rt_file *file;
@@ -53,7 +53,7 @@ static rt_status find_data_file(reader *in, const char *name, const data_file **
     data_file *data = rt_arena_alloc(&in->metadata.arena, 1, sizeof *data, err);
     if (!path || !data)
         return RT_ERR_NOMEM;
-    if (access(path, F_OK) != 0)
+    if (rt_path_is_missing(path))
         return rt_fail(err, RT_ERR_FORMAT, "%s: the file is missing, although %s names it", path,
                        rt_path_base(in->metadata.path));
     RT_TRY(open_file(in, path, &data->file, err));

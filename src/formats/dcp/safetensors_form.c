@@ -16,7 +16,11 @@
 
 #define OFFSETS_KEY "DCP_SHARDING_INFO"
 
-static const char *const own_files[] = {"shard-*-model-*-of-*.safetensors", NULL};
+static const char *const shard_files[] = {"shard-*-model-*-of-*.safetensors", NULL};
+static const rt_folder_form forms[] = {
+    {{"shard-#-model-#-of-=.safetensors"}},
+    {{NULL}},
+};
 
 /* The numbers in a file's name. */
 enum {
@@ -204,13 +208,13 @@ static rt_status judge(const census *files, rt_catalog *catalog, rt_error *err)
 
 static bool claims_folder(const rt_listing *folder)
 {
-    return rt_listing_find(folder, own_files[0]) != NULL;
+    return rt_listing_find(folder, shard_files[0]) != NULL;
 }
 
 static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_error *err)
 {
     rt_listing shards;
-    RT_TRY(rt_listing_files(&catalog->arena, folder, own_files, &shards, err));
+    RT_TRY(rt_listing_files(&catalog->arena, folder, shard_files, &shards, err));
     if (!shards.count)
         return rt_fail(err, RT_ERR_FORMAT, "%s: holds no safetensors file", folder->path);
     census files = {{[SHARD] = 1, [INDEX] = 1}};
@@ -230,5 +234,5 @@ const rt_format rt_format_dcp_safetensors = {
     .name = "dcp-safetensors",
     .claims_folder = claims_folder,
     .read_folder = read_folder,
-    .own_files = own_files,
+    .forms = forms,
 };

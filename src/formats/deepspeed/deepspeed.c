@@ -2,10 +2,12 @@
 #include "formats/deepspeed/deepspeed.h"
 
 #include "base/names.h"
+#include "base/system.h"
 #include "formats/deepspeed/zero.h"
 #include "formats/loose.h"
 #include "formats/merge.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -25,10 +27,9 @@ static rt_status list_tag(rt_arena *arena, const rt_listing *folder, const char 
         return rt_fail(err, RT_ERR_FORMAT, "%s: '%s' is not the name of a folder beside it", latest,
                        tag);
     const char *path = rt_path_join(arena, folder->path, tag, err);
-    struct stat info;
     if (!path)
         return RT_ERR_NOMEM;
-    if (stat(path, &info) != 0)
+    if (rt_path_is_missing(path))
         return rt_fail(err, RT_ERR_FORMAT, "%s: the folder is missing, although `latest` names it",
                        path);
     RT_TRY(rt_folder_list(arena, path, out, err));
@@ -55,7 +56,11 @@ static const rt_listed *find_latest(const rt_listing *folder)
 {
     const rt_listed *latest = rt_listing_find(folder, "latest");
     struct stat info;
-    return latest && stat(latest->path, &info) == 0 && S_ISREG(info.st_mode) ? latest : NULL;
+    if (!latest)
+        return NULL;
+    if (stat(latest->path, &info) != 0)
+        return rt_means_missing(errno) ? NULL : latest;
+    return S_ISREG(info.st_mode) ? latest : NULL;
 }
 
 static bool has_weights(const rt_listing *folder)
@@ -81,7 +86,7 @@ static rt_status examine_folder(const rt_listing *folder, bool *claims, rt_error
     rt_status status = follow_latest(&arena, folder, latest, &tag, &cause);
     rt_arena_free(&arena);
     *claims = status == RT_OK;
-    return status == RT_ERR_NOMEM ? rt_fail(err, status, "%s", cause.message) : RT_OK;
+    return rt_is_machine_failure(status, &cause) ? rt_error_pass_on(status, &cause, err) : RT_OK;
 }
 
 static rt_status check_file_names(const rt_listing *folder, rt_error *err)
@@ -191,12 +196,20 @@ static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_e
     return rt_note_other_model(folder, "the DeepSpeed checkpoint", catalog, err);
 }
 
-static const char *const own_files[] = {"latest",        "zero_to_fp32.py", "global_step*[0-9]",
-                                        OPTIMIZER_FILES, MODEL_FILES,       NULL};
+#define TAG_NAMES                                                                                  \
+    "mp_rank_#_model_states.pt", "zero_pp_rank_#_mp_rank_#_model_states.pt",                       \
+        "zero_pp_rank_#_mp_rank_#_optim_states.pt",                                                \
+        "bf16_zero_pp_rank_#_mp_rank_#_optim_states.pt"
+
+static const rt_folder_form forms[] = {
+    {{"latest", "zero_to_fp32.py", "global_step="}, {TAG_NAMES}},
+    {{TAG_NAMES}},
+    {{NULL}},
+};
 
 const rt_format rt_format_deepspeed = {
     .name = "deepspeed",
     .examine_folder = examine_folder,
     .read_folder = read_folder,
-    .own_files = own_files,
+    .forms = forms,
 };

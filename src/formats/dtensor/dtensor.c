@@ -3,6 +3,7 @@
 
 #include "base/names.h"
 #include "base/numbers.h"
+#include "base/system.h"
 #include "formats/dtensor/family.h"
 #include "formats/dtensor/rank.h"
 #include "formats/loose.h"
@@ -32,8 +33,8 @@ static rt_status is_distributed(const rt_family *family, bool *found, rt_error *
     for (size_t i = 0; !*found && i < family->files.count; i++) {
         rt_error cause;
         rt_status status = probe(family->files.items[i].path, found, &cause);
-        if (status == RT_ERR_NOMEM)
-            return rt_fail(err, status, "%s", cause.message);
+        if (rt_is_machine_failure(status, &cause))
+            return rt_error_pass_on(status, &cause, err);
         if (status == RT_OK)
             break;
     }
@@ -203,11 +204,15 @@ static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_e
     return rt_note_other_model(folder, "the set of rank files", catalog, err);
 }
 
-static const char *const own_files[] = {"*_world_size_*_rank_*.pt", "fsdp_config.json", NULL};
+static const rt_folder_form forms[] = {
+    {{"model_world_size_=_rank_#.pt", "optim_world_size_=_rank_#.pt",
+      "extra_state_world_size_=_rank_#.pt", "fsdp_config.json"}},
+    {{NULL}},
+};
 
 const rt_format rt_format_dtensor = {
     .name = "dtensor",
     .examine_folder = examine_folder,
     .read_folder = read_folder,
-    .own_files = own_files,
+    .forms = forms,
 };

@@ -153,16 +153,11 @@ static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_e
     return rt_safetensors_take_metadata(catalog, "remove_redundancy", &dropped, err);
 }
 
-static const char *const own_files[] = {"rank_[0-9]",
-                                        "rank_[0-9][0-9]",
-                                        "rank_[0-9][0-9][0-9]",
-                                        "rank_[0-9][0-9][0-9][0-9]",
-                                        "rank_[0-9][0-9][0-9][0-9][0-9]",
-                                        "checkpoint_[0-9]*.ckpt",
-                                        UNIFIED_INDEX,
-                                        UNIFIED_REST,
-                                        RT_UNIFIED_PARTS,
-                                        NULL};
+static const rt_folder_form forms[] = {
+    {{"rank_#"}, {"checkpoint_=.ckpt"}},
+    {{UNIFIED_INDEX, UNIFIED_REST, "part#.safetensors"}},
+    {{NULL}},
+};
 
 const rt_format rt_format_mindspore = {
     .name = "mindspore",
@@ -172,5 +167,5 @@ const rt_format rt_format_mindspore = {
     .read_folder = read_folder,
     .arrange = rt_ckpt_arrange,
     .seal = rt_ckpt_seal,
-    .own_files = own_files,
+    .forms = forms,
 };

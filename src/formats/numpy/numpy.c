@@ -203,7 +203,11 @@ static rt_status seal(rt_output *output, rt_error *err)
     return build_files(output, true, err);
 }
 
-static const char *const own_files[] = {"rank-*-of-*.npz", "model.npz", NULL};
+static const rt_folder_form forms[] = {
+    {{"model.npz"}},
+    {{"rank-#-of-=.npz"}},
+    {{NULL}},
+};
 
 const rt_format rt_format_npy = {
     .name = "npy",
@@ -219,5 +223,5 @@ const rt_format rt_format_npz = {
     .read_folder = read_folder,
     .arrange = arrange,
     .seal = seal,
-    .own_files = own_files,
+    .forms = forms,
 };

@@ -40,13 +40,13 @@ static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_e
     return is_rank_set ? RT_OK : rt_loose_read(&files, "model.safetensors", catalog, err);
 }
 
-static const char *const own_files[] = {"rank-*-of-*.safetensors",
-                                        "model.safetensors",
-                                        "model*-*-of-*.safetensors",
-                                        "adapter_model*.safetensors",
-                                        "diffusion_pytorch_model*.safetensors",
-                                        "*.safetensors.index.json",
-                                        NULL};
+static const rt_folder_form forms[] = {
+    {{"rank-#-of-=.safetensors"}},
+    RT_HUB_FORMS("model", ".safetensors"),
+    RT_HUB_FORMS("adapter_model", ".safetensors"),
+    RT_HUB_FORMS("diffusion_pytorch_model", ".safetensors"),
+    {{NULL}},
+};
 
 const rt_format rt_format_safetensors = {
     .name = "safetensors",
@@ -56,5 +56,5 @@ const rt_format rt_format_safetensors = {
     .read_folder = read_folder,
     .arrange = rt_safetensors_arrange,
     .seal = rt_safetensors_seal,
-    .own_files = own_files,
+    .forms = forms,
 };

@@ -107,9 +107,13 @@ static rt_status seal(rt_output *output, rt_error *err)
     return RT_OK;
 }
 
-static const char *const own_files[] = {"rank-*-of-*.pt",     "pytorch_model*.bin",
-                                        "adapter_model*.bin", "diffusion_pytorch_model*.bin",
-                                        "*.bin.index.json",   NULL};
+static const rt_folder_form forms[] = {
+    {{"rank-#-of-=.pt"}},
+    RT_HUB_FORMS("pytorch_model", ".bin"),
+    RT_HUB_FORMS("adapter_model", ".bin"),
+    RT_HUB_FORMS("diffusion_pytorch_model", ".bin"),
+    {{NULL}},
+};
 
 const rt_format rt_format_torch = {
     .name = "torch",
@@ -119,5 +123,5 @@ const rt_format rt_format_torch = {
     .read_folder = read_folder,
     .arrange = arrange,
     .seal = seal,
-    .own_files = own_files,
+    .forms = forms,
 };

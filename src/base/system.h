@@ -1,0 +1,23 @@
+/* What the system's errors mean. A failure of the machine must never pass for a fact about a file,
+ * or a bad disk would decide which files are read or replaced. */
+#ifndef RT_BASE_SYSTEM_H
+#define RT_BASE_SYSTEM_H
+
+#include "base/error.h"
+
+#include <stdbool.h>
+
+/* As open(), but not stopped by a signal and not inherited by other programs. */
+int rt_open_path(const char *path, int flags);
+
+/* Whether an errno says that a path leads nowhere; or that this file system lacks a call. */
+bool rt_means_missing(int os_error);
+bool rt_means_unsupported(int os_error);
+
+/* False also where that cannot be told, so that opening the path reports why. */
+bool rt_path_is_missing(const char *path);
+
+/* Whether a failure is the machine's, as opposed to a file that is missing, forbidden or wrong. */
+bool rt_is_machine_failure(rt_status status, const rt_error *cause);
+
+#endif
