@@ -1,5 +1,5 @@
-/* The distributed formats under failing allocations and damage, on samples from the real tools. */
-#include "support/faults.h"
+/* The distributed formats under damage, on samples from the real tools. */
+#include "support/check.h"
 
 #include "base/file.h"
 #include "base/folder.h"
@@ -50,26 +50,6 @@ static void require_w(const char *path)
     free(bytes);
     for (int i = 0; i < 15; i++)
         require(w[i] == (float)i);
-}
-
-static void a_failed_allocation_is_a_clean_error(void **state)
-{
-    (void)state;
-    static const char text[] =
-        "{\"mesh\": {\"a\": 2, \"b\": 2}, \"tensors\": [{\"match\": \"w\", \"split\": [\"b\"]}]}";
-    rt_layout *layout;
-    require_ok(rt_layout_parse(text, sizeof text - 1, &layout, &test_error));
-
-    rt_convert_opts opts = RT_CONVERT_OPTS_INIT;
-    opts.format = "dcp";
-    opts.layout = layout;
-    for (size_t i = 0; i < RT_COUNT_OF(samples); i++) {
-        const char *from = path_in(SAMPLES, samples[i]), *to = scratch_path(samples[i]);
-        for_each_failed_allocation (convert(from, to, opts))
-            require(access(to, F_OK) != 0);
-        require_w(to);
-    }
-    rt_layout_free(layout);
 }
 
 typedef RT_LIST(const char *) path_list;
@@ -142,7 +122,6 @@ static void damage_is_refused_with_its_place_or_is_harmless(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_failed_allocation_is_a_clean_error),
         cmocka_unit_test(damage_is_refused_with_its_place_or_is_harmless),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

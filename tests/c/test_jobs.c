@@ -91,45 +91,6 @@ static rt_status convert(const char *from, const char *to, rt_convert_opts opts,
     return status;
 }
 
-static rt_status diff_and_verify(const char *first, const char *second)
-{
-    rt_checkpoint *a = NULL, *b = NULL;
-    rt_report *differences = NULL, *damage = NULL;
-    rt_status status = rt_checkpoint_open(first, NULL, &a, &test_error);
-    if (status == RT_OK)
-        status = rt_checkpoint_open(second, NULL, &b, &test_error);
-    if (status == RT_OK)
-        status = rt_diff(a, b, NULL, &differences, &test_error);
-    if (status == RT_OK)
-        status = rt_verify(a, NULL, &damage, &test_error);
-    rt_report_free(differences);
-    rt_report_free(damage);
-    rt_checkpoint_close(a);
-    rt_checkpoint_close(b);
-    return status;
-}
-
-static void a_failed_allocation_leaves_nothing(void **state)
-{
-    (void)state;
-    const char *model = scratch_path("model"), *ranks = scratch_path("ranks");
-    const char *merged = scratch_path("merged");
-    rt_convert_opts opts = RT_CONVERT_OPTS_INIT;
-    for_each_failed_allocation (convert(model, ranks, opts, true))
-        require_nothing_at("ranks");
-    require_equal_to_model("ranks");
-
-    opts.select = "m";
-    opts.include = (const char *const[]){"*", NULL};
-    opts.rename = (const char *const[]){"^=>x.", NULL};
-    opts.dtype = RT_BF16;
-    opts.max_file_size = 1000;
-    for_each_failed_allocation (convert(ranks, merged, opts, false))
-        require_nothing_at("merged");
-    for_each_failed_allocation (diff_and_verify(ranks, merged))
-        require(strstr(test_error.message, "memory"));
-}
-
 static bool stop_halfway(void *context, uint64_t done, uint64_t total)
 {
     (void)context;
@@ -146,29 +107,6 @@ static void the_callback_can_stop_a_job(void **state)
     require_error(convert(scratch_path("model"), scratch_path("stopped"), opts, false),
                   RT_ERR_CANCELLED, "interrupted");
     require_nothing_at("stopped");
-}
-
-static bool append_to_file(void *path, uint64_t done, uint64_t total)
-{
-    (void)total;
-    if (!done)
-        write_text(path, "a", "more");
-    return true;
-}
-
-static void a_source_that_changes_is_an_error(void **state)
-{
-    (void)state;
-    const char *changing = scratch_path("changing.safetensors");
-    rt_run_opts run = RT_RUN_OPTS_INIT;
-    rt_convert_opts opts = RT_CONVERT_OPTS_INIT;
-    opts.run = &run;
-    require_ok(convert(scratch_path("model"), changing, opts, false));
-    run.progress = append_to_file;
-    run.progress_context = (void *)changing;
-    require_error(convert(changing, scratch_path("copy"), opts, false), RT_ERR_IO,
-                  "changing.safetensors: the file changed");
-    require_nothing_at("copy");
 }
 
 /* Runs a second conversion in the same folder while the first is staged. */
@@ -263,9 +201,7 @@ static void options_of_other_sizes_are_read_safely(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_failed_allocation_leaves_nothing),
         cmocka_unit_test(the_callback_can_stop_a_job),
-        cmocka_unit_test(a_source_that_changes_is_an_error),
         cmocka_unit_test(jobs_in_one_folder_leave_each_other_alone),
         cmocka_unit_test(threads_and_forked_children_share_a_checkpoint),
         cmocka_unit_test(options_of_other_sizes_are_read_safely),

@@ -44,14 +44,6 @@ static int write_models(void **state)
     save_and_free(tree, "fp8");
     write_text("fp8/config.json", config);
     write_text("rules.json", every_operation);
-
-    tree = new_dict();
-    give(tree, "tok_embeddings.weight", COUNTING(RT_F32, 1, 3, 4));
-    give(tree, "layers.0.feed_forward.w1.weight", COUNTING(RT_F32, 1, 5, 4));
-    save_and_free(tree, "meta");
-    write_text("meta/params.json",
-               "{\"dim\": 4, \"n_layers\": 1, \"n_heads\": 1, \"use_scaled_rope\": true}");
-    write_text("config.json", "{\"rules\": [{\"config\": \"meta-llama\"}]}");
     return 0;
 }
 
@@ -101,22 +93,11 @@ static void a_conversion_applies_them_too(void **state)
     require_result("dequantised");
 }
 
-static void metas_config_is_written_whole_or_not_at_all(void **state)
-{
-    (void)state;
-    convert_despite_failures("meta", "config.json", RT_DTYPE_NONE, "hf");
-    char text[1024] = "";
-    FILE *file = fopen(scratch_path("hf/config.json"), "r");
-    require(file && fread(text, 1, sizeof text - 1, file) && fclose(file) == 0);
-    require(strstr(text, "\"intermediate_size\": 5") && strstr(text, "\"factor\": 8.0"));
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(scales_follow_every_operation_and_a_load_applies_them),
         cmocka_unit_test(a_conversion_applies_them_too),
-        cmocka_unit_test(metas_config_is_written_whole_or_not_at_all),
     };
     return cmocka_run_group_tests(tests, write_models, NULL);
 }

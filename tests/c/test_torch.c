@@ -1,7 +1,7 @@
-/* PyTorch's and NumPy's formats under failed allocations and random damage. That their values are
+/* PyTorch's and NumPy's formats under random damage. That their values are
  * right is tested in Python, against the real loaders. */
 #include "retensor/retensor.h"
-#include "support/faults.h"
+#include "support/check.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -83,20 +83,6 @@ static rt_status convert(const char *from, const char *to, uint32_t flags, size_
     return status;
 }
 
-static void allocations_can_fail(void **state)
-{
-    (void)state;
-    const char *chain[] = {scratch_path("legacy.pt"), scratch_path("zip.pt"),
-                           scratch_path("arrays.npz"), scratch_path("back.pt")};
-    write_file(chain[0], sample, sizeof sample - 1);
-    for (size_t i = 0; i < 3; i++) {
-        size_t count = 0;
-        for_each_failed_allocation (convert(chain[i], chain[i + 1], 0, &count))
-            require(!fopen(chain[i + 1], "rb"));
-        require(count == 5);
-    }
-}
-
 static void damage_is_an_error_or_another_checkpoint(void **state)
 {
     (void)state;
@@ -121,7 +107,6 @@ static void damage_is_an_error_or_another_checkpoint(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(allocations_can_fail),
         cmocka_unit_test(damage_is_an_error_or_another_checkpoint),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

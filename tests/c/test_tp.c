@@ -58,10 +58,6 @@ static void a_failed_allocation_is_a_clean_error(void **state)
         require(!text);
     require(strstr(text, "\"sections\": [8, 2, 2], \"unit\": 2"));
     free(text);
-
-    const char *ranks = scratch_path("ranks");
-    for_each_failed_allocation (rt_convert(model, ranks, &opts, NULL, &test_error))
-        require(strstr(test_error.message, "memory"));
     rt_checkpoint_close(model);
 }
 

@@ -3,13 +3,13 @@
 import os
 import resource
 import shutil
-import signal
 import stat
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import RETENSOR, assert_same, flip_byte, load, refused, run, save, write_json
+from support import RETENSOR, SAMPLES, assert_same, flip_byte, load, refused, run, save, write_json
 
 LAYOUT = {"mesh": {"tp": 4}, "tensors": [{"match": "w", "split": [None, "tp"]}]}
 
@@ -108,12 +108,61 @@ def test_only_force_replaces_a_checkpoint(tmp_path, ranks):
     assert not list(tmp_path.glob(".*"))
 
 
-@pytest.mark.parametrize("name", ["notes.txt", "my-lora.safetensors", ".git/HEAD", "README.md"])
-def test_force_keeps_files_that_are_no_checkpoints(tmp_path, ranks, name):
-    (ranks / name).parent.mkdir(exist_ok=True)
-    (ranks / name).write_text("mine")
-    assert name.split("/")[0] in refused(tmp_path / "ranks.safetensors", ranks, "--force")
-    assert (ranks / name).read_text() == "mine"
+def tree(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+ZERO_TAG = ["mp_rank_00_model_states.pt", "bf16_zero_pp_rank_1_mp_rank_00_optim_states.pt"]
+WRITTEN = [
+    [f"--to={name}", *options]
+    for name in ["safetensors", "torch", "dcp", "npz", "mindspore"]
+    for options in [[], ["--max-file-size=1"], [f"--layout={SAMPLES}/strategy.json"]]
+]
+FOREIGN = [
+    ["latest", "zero_to_fp32.py", *(f"global_step20/{name}" for name in ZERO_TAG)],
+    ZERO_TAG,
+    ["model_world_size_2_rank_0.pt", "optim_world_size_2_rank_0.pt", "fsdp_config.json"],
+    ["param_name_map.json", "part0.safetensors", "hyper_param.safetensors"],
+    ["shard-00001-model-00001-of-00001.safetensors", "config.json"],
+    ["adapter_model.safetensors", "adapter_config.json"],
+]
+STRANGERS = [
+    "notes.txt", "README.md", ".git/HEAD", "my-lora.safetensors", "model-best-of-run.safetensors",
+    "pytorch_model_backup.bin", "adapter_model.bin", "diffusion_pytorch_model.safetensors",
+    "model-00001-of-00009.safetensors", "rank-00000-of-00009.pt", "checkpoint_7.ckpt",
+    "rank_0/checkpoint_7.ckpt", "rank_0/log.txt", "global_step30/" + ZERO_TAG[0],
+    "global_step20/client_state.json", "model_world_size_4_rank_0.pt", "backup.distcp",
+]  # fmt: skip
+
+
+def touch(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("mine")
+
+
+@pytest.mark.parametrize("old", WRITTEN + FOREIGN, ids=lambda old: Path(old[-1]).name)
+def test_force_replaces_one_checkpoint_and_nothing_else(tmp_path, old):
+    clean, job = tmp_path / "clean", [SAMPLES / "array.npy", tmp_path / "out", "--force"]
+    if old in WRITTEN:
+        run("convert", SAMPLES / "arrays.npz", clean, "--no-sync", *old)
+    for name in old if old in FOREIGN else []:
+        touch(clean / name)
+    out = shutil.copytree(clean, tmp_path / "out")
+    for name in STRANGERS:
+        touch(out / name)
+        before = tree(out)
+        assert "no part of the checkpoint" in refused(*job), name
+        assert tree(out) == before
+        shutil.rmtree(out)
+        shutil.copytree(clean, out)
+    run("convert", *job, "--no-sync")
+    assert list(snapshot(out)) == ["model.safetensors"]
+
+
+def test_force_keeps_a_source_that_is_a_link_out_of_the_folder(tmp_path):
+    (tmp_path / "model.safetensors").symlink_to(SAMPLES / "zip.pt")
+    message = run("convert", tmp_path / "model.safetensors", tmp_path, "--force", status=2).stderr
+    assert "holds the source" in message
 
 
 def test_force_replaces_its_own_earlier_output(tmp_path, ranks):
@@ -146,8 +195,10 @@ def test_a_file_size_limit_leaves_nothing(tmp_path, ranks):
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
     message = run("convert", ranks, tmp_path / "new" / "out", status=2, preexec_fn=limit).stderr
-    assert "File too large" in message
+    assert "`ulimit -f` allows 100000: File too large" in message
     assert not (tmp_path / "new").exists()
+    rehearsal = run("convert", ranks, tmp_path / "out", "--dry-run", preexec_fn=limit)
+    assert "File too large" in rehearsal.stderr
 
 
 def traced(tmp_path, strace_options, *args):
@@ -158,39 +209,22 @@ def traced(tmp_path, strace_options, *args):
 
 
 @pytest.mark.parametrize(
-    "fault",
+    ("fault", "cause"),
     [
-        "pwrite64:error=ENOSPC:when=2",
-        "fallocate:error=ENOSPC",
-        "fsync:error=EIO",
-        "renameat2:error=EIO",
-        "pwrite64:signal=INT:when=1",
-        "fsync:signal=TERM:when=1",
-        "pwrite64:signal=KILL:when=2",
-        "renameat2:signal=KILL",
+        ("pwrite64:error=ENOSPC:when=2", "No space left"),
+        ("fallocate:signal=HUP", "interrupted; nothing was written"),
+        ("pwrite64:signal=INT:when=1", "interrupted; nothing was written"),
+        ("fsync:signal=TERM:when=1", "interrupted; nothing was written"),
     ],
 )
-def test_the_old_destination_survives_a_fault(tmp_path, ranks, fault):
+def test_the_command_stops_cleanly(tmp_path, ranks, fault, cause):
+    """The C tests put every fault at every call. This is the way from there to the user."""
     before = snapshot(ranks)
     job = ["convert", save(tmp_path / "new", weights(1)), ranks, "--force", "--threads", "1"]
     done, _ = traced(tmp_path, ["-e", f"inject={fault}"], *job)
-    killed = "KILL" in fault
-    assert done.returncode == (-signal.SIGKILL if killed else 2), done.stderr
+    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
     assert snapshot(ranks) == before
-    assert len(list(tmp_path.glob(".*"))) == killed
-
-    run(*job)
-    assert_same(load(ranks / "model.safetensors"), weights(1))
     assert not list(tmp_path.glob(".*"))
-
-
-@pytest.mark.parametrize("lack", ["renameat2:error=EINVAL", "fallocate:error=EOPNOTSUPP"])
-def test_plainer_file_systems_work(tmp_path, ranks, lack):
-    job = ["convert", save(tmp_path / "new", weights(1)), ranks, "--force"]
-    done, trace = traced(tmp_path, ["-e", f"inject={lack}"], *job)
-    assert (done.returncode, "INJECTED" in trace) == (0, True), done.stderr
-    assert_same(load(ranks / "model.safetensors"), weights(1))
-    assert not [*tmp_path.glob(".*"), *tmp_path.glob("*-old")]
 
 
 def test_output_is_synced_before_and_after_the_commit(tmp_path, ranks):

@@ -2,9 +2,11 @@
 
 #include <errno.h>
 #include <stdatomic.h>
+#include <stdio.h>
 
 static atomic_uint_fast64_t allocations;
 static atomic_uint_fast64_t doomed = UINT64_MAX;
+static atomic_bool stays_exhausted;
 static atomic_bool sparing;
 
 uint64_t allocation_count(void)
@@ -14,6 +16,13 @@ uint64_t allocation_count(void)
 
 void fail_allocation(uint64_t index)
 {
+    stays_exhausted = false;
+    doomed = allocations + index;
+}
+
+void fail_allocations_from(uint64_t index)
+{
+    stays_exhausted = true;
     doomed = allocations + index;
 }
 
@@ -49,6 +58,7 @@ __typeof__(malloc) __real_malloc, __wrap_malloc;
 __typeof__(calloc) __real_calloc, __wrap_calloc;
 __typeof__(realloc) __real_realloc, __wrap_realloc;
 __typeof__(posix_memalign) __real_posix_memalign, __wrap_posix_memalign;
+__typeof__(vasprintf) __real_vasprintf, __wrap_vasprintf;
 
 void *__wrap_malloc(size_t size)
 {
@@ -68,5 +78,10 @@ void *__wrap_realloc(void *items, size_t size)
 int __wrap_posix_memalign(void **out, size_t alignment, size_t size)
 {
     return granted() ? __real_posix_memalign(out, alignment, size) : ENOMEM;
+}
+
+int __wrap_vasprintf(char **out, const char *format, va_list args)
+{
+    return granted() ? __real_vasprintf(out, format, args) : -1;
 }
 /* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */

@@ -1,4 +1,5 @@
-/* Counting and failing allocations. Those inside other shared libraries are not seen. */
+/* Counting and failing allocations. Those inside Jansson, PCRE2 and zlib count too, where the
+ * system has these as static libraries. */
 #ifndef TESTS_SUPPORT_FAULTS_H
 #define TESTS_SUPPORT_FAULTS_H
 
@@ -11,6 +12,8 @@ uint64_t allocation_count(void);
 
 /* Makes allocation number `index` from now fail, counting from 0. */
 void fail_allocation(uint64_t index);
+/* The same, and every later one too. */
+void fail_allocations_from(uint64_t index);
 
 /* Stops failing, and tells whether the chosen allocation was reached. */
 bool allocation_failed(void);

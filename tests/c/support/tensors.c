@@ -125,6 +125,9 @@ void set_element(rt_tensor *tensor, int64_t index, double value)
 {
     void *element = locate(tensor, index);
     switch (rt_tensor_dtype(tensor)) {
+    case RT_F8_E4M3: /* For whole numbers from 1 to 16: the exponent's bias goes from 127 to 7. */
+        *(uint8_t *)element = (uint8_t)(((single){(float)value}.halves[1] >> 4) - (120 << 3));
+        break;
     case RT_BF16:
         *(uint16_t *)element = (single){(float)value}.halves[1];
         break;
