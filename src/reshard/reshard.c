@@ -4,6 +4,7 @@
 #include "retensor/reshard.h"
 
 #include "base/numbers.h"
+#include "layout/digest.h"
 #include "params/batch.h"
 #include "reshard/pairing.h"
 #include "reshard/rounds.h"
@@ -90,26 +91,46 @@ static rt_status prepare(planning *job, const rt_reshard_side *from, const rt_re
     return watch_side(plan, &job->to, err);
 }
 
-static rt_status agree_on_options(const planning *job, rt_error *err)
+static uint64_t digest_of_ranks(const rt_side *side)
 {
-    const rt_reshard_opts *opts = &job->opts;
-    uint64_t kept = RT_HASH_START;
-    for (const char *const *glob = opts->keep_dtype; glob && *glob; glob++)
-        kept = rt_hash(kept, *glob, strlen(*glob) + 1);
+    size_t count = (size_t)rt_layout_rank_count(side->given.layout);
+    return rt_hash(RT_HASH_START, side->ranks, count * sizeof *side->ranks);
+}
+
+static uint64_t digest_of_globs(const char *const *globs)
+{
+    uint64_t digest = RT_HASH_START;
+    for (; globs && *globs; globs++)
+        digest = rt_hash(digest, *globs, strlen(*globs) + 1);
+    return digest;
+}
+
+static rt_status agree_on_settings(const planning *job, rt_error *err)
+{
     const struct {
-        uint64_t digest;
         const char *subject;
-    } options[] = {
-        {rt_hash(RT_HASH_START, RT_VERSION, sizeof RT_VERSION), "the version of retensor"},
-        {opts->dtype, "the dtype"},
-        {kept, "which tensors keep their dtype"},
-        {opts->bucket_size, "the size of a bucket"}};
+        uint64_t digest;
+    } own[] = {{"the version of retensor", rt_hash(RT_HASH_START, RT_VERSION, sizeof RT_VERSION)},
+               {"the source's layout", rt_layout_digest(job->from.given.layout)},
+               {"which ranks the source has", digest_of_ranks(&job->from)},
+               {"the destination's layout", rt_layout_digest(job->to.given.layout)},
+               {"which ranks the destination has", digest_of_ranks(&job->to)},
+               {"the dtype", job->opts.dtype},
+               {"which tensors keep their dtype", digest_of_globs(job->opts.keep_dtype)},
+               {"the size of a bucket", job->opts.bucket_size}};
+    uint64_t first[RT_COUNT_OF(own)];
+    for (size_t i = 0; i < RT_COUNT_OF(own); i++)
+        first[i] = own[i].digest;
     rt_reshard *plan = job->plan;
-    for (size_t i = 0; i < RT_COUNT_OF(options); i++) {
-        RT_TRY(rt_agree_on(plan->transport, options[i].digest, options[i].subject, err));
-        plan->digest = rt_hash(plan->digest, &options[i].digest, sizeof options[i].digest);
+    RT_TRY(rt_broadcast(plan->transport, 0, first, sizeof first, err));
+    plan->digest = rt_hash(RT_HASH_START, first, sizeof first);
+
+    rt_status status = RT_OK;
+    for (size_t i = 0; status == RT_OK && i < RT_COUNT_OF(own); i++) {
+        if (first[i] != own[i].digest)
+            status = rt_fail(err, RT_ERR_ARG, "it disagrees with rank 0 about %s", own[i].subject);
     }
-    return RT_OK;
+    return rt_agree(plan->transport, status, err);
 }
 
 static rt_status route_tensor(planning *job, const rt_entry *source, rt_error *err)
@@ -159,7 +180,7 @@ static rt_status plan_moves(planning *job, rt_error *err)
 static rt_status plan_together(planning *job, rt_error *err)
 {
     rt_reshard *plan = job->plan;
-    RT_TRY(agree_on_options(job, err));
+    RT_TRY(agree_on_settings(job, err));
     RT_TRY(rt_side_share(&job->from, &plan->digest, err));
     RT_TRY(rt_side_share(&job->to, &plan->digest, err));
     return rt_agree(plan->transport, plan_moves(job, err), err);
@@ -221,8 +242,12 @@ static rt_status run_rounds(rt_reshard *plan, rt_error *err)
 
 static rt_status run_together(rt_reshard *plan, rt_error *err)
 {
-    RT_TRY(rt_agree_on(plan->transport, plan->digest, "which plan to run", err));
-    RT_TRY(rt_agree(plan->transport, rt_copy_plan_run(plan->watch, err), err));
+    uint64_t first = plan->digest;
+    RT_TRY(rt_broadcast(plan->transport, 0, &first, sizeof first, err));
+    rt_status status = first == plan->digest
+                           ? rt_copy_plan_run(plan->watch, err)
+                           : rt_fail(err, RT_ERR_ARG, "it runs another plan than rank 0");
+    RT_TRY(rt_agree(plan->transport, status, err));
     return rt_agree(plan->transport, run_rounds(plan, err), err);
 }
 

@@ -1,7 +1,6 @@
 #include "reshard/side.h"
 
 #include "base/numbers.h"
-#include "layout/digest.h"
 #include "params/sharing.h"
 #include "reshard/manifest.h"
 
@@ -204,20 +203,6 @@ rt_status rt_side_check_writes(rt_side *to, const rt_side *from, rt_error *err)
     return RT_OK;
 }
 
-static rt_status agree_on_layout(const rt_side *side, uint64_t *digest, rt_error *err)
-{
-    const rt_layout *layout = side->given.layout;
-    uint64_t rules = rt_layout_digest(layout);
-    uint64_t ranks = rt_hash(RT_HASH_START, side->ranks,
-                             (size_t)rt_layout_rank_count(layout) * sizeof *side->ranks);
-    *digest = rt_hash(rt_hash(*digest, &rules, sizeof rules), &ranks, sizeof ranks);
-    char subject[64];
-    snprintf(subject, sizeof subject, "the %s's layout", side->role);
-    RT_TRY(rt_agree_on(side->transport, rules, subject, err));
-    snprintf(subject, sizeof subject, "which ranks the %s has", side->role);
-    return rt_agree_on(side->transport, ranks, subject, err);
-}
-
 static rt_status read_manifests(rt_side *side, const rt_gathered *all, uint64_t *digest,
                                 rt_error *err)
 {
@@ -234,7 +219,6 @@ static rt_status read_manifests(rt_side *side, const rt_gathered *all, uint64_t 
 
 rt_status rt_side_share(rt_side *side, uint64_t *digest, rt_error *err)
 {
-    RT_TRY(agree_on_layout(side, digest, err));
     rt_transport *transport = side->transport;
     rt_text mine = {0};
     rt_gathered all = {0};

@@ -34,8 +34,7 @@ static inline rt_catalog *rt_side_own(const rt_side *side)
  * all but the last lose their pieces, so that nothing is written twice. */
 rt_status rt_side_check_writes(rt_side *to, const rt_side *from, rt_error *err);
 
-/* Collective. Fails unless all ranks have the same layout and ranks, and fills the others'
- * catalogs. `*digest` takes in all that was shared. */
+/* Collective. Fills the other ranks' catalogs. `*digest` takes in all that was shared. */
 rt_status rt_side_share(rt_side *side, uint64_t *digest, rt_error *err);
 
 void rt_side_close(rt_side *side);
