@@ -13,7 +13,7 @@ if(SKBUILD)
 else()
   # Links to the sources make this build folder a place to import the package from.
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/retensor)
-  file(GLOB package_files CONFIGURE_DEPENDS retensor/*.py retensor/torch)
+  file(GLOB package_files CONFIGURE_DEPENDS retensor/*.py retensor/distributed retensor/torch)
   foreach(source IN LISTS package_files)
     get_filename_component(name ${source} NAME)
     file(CREATE_LINK ${source} ${CMAKE_CURRENT_BINARY_DIR}/retensor/${name} SYMBOLIC)

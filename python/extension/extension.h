@@ -7,6 +7,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include "retensor/reshard.h"
 #include "retensor/retensor.h"
 
 static inline void drop_reference(PyObject **object)
@@ -121,9 +122,19 @@ extern PyTypeObject plan_type;
 
 /* load.c */
 
+/* From dicts, lists and tuples around Tensors. Free it with rt_tree_free(). */
+rt_tree *build_tree(PyObject *object);
+PyObject *new_dict_of_tensors(const rt_tree *tree); /* Of a flat dict. */
 PyObject *py_load(PyObject *module, PyObject *args);
 PyObject *py_load_into(PyObject *module, PyObject *args);
 PyObject *py_save(PyObject *module, PyObject *args);
+
+/* reshard.c and transport.c */
+
+extern PyTypeObject reshard_type;
+
+int as_transport(PyObject *capsule, void *transport);
+PyObject *py_transport(PyObject *module, PyObject *args);
 
 /* slice.c */
 

@@ -20,7 +20,7 @@ static bool read_load_options(PyObject *options, job *work, rt_load_opts *out)
     return true;
 }
 
-static PyObject *new_dict_of_tensors(const rt_tree *tree)
+PyObject *new_dict_of_tensors(const rt_tree *tree)
 {
     PyObject *dict = PyDict_New();
     const rt_tree *child;
@@ -119,8 +119,6 @@ PyObject *py_load_into(PyObject *Py_UNUSED(module), PyObject *args)
     return ok ? new_report(report) : NULL;
 }
 
-static rt_tree *build_tree(PyObject *object);
-
 /* A key is bytes, an integer, or NULL in a list or a tuple. */
 static bool add_child(rt_tree *parent, PyObject *key, PyObject *value)
 {
@@ -167,7 +165,7 @@ static rt_status new_node(PyObject *object, rt_tree **out, rt_error *err)
     return rt_tree_new_leaf((rt_leaf){&other, object}, out, err);
 }
 
-static rt_tree *build_tree(PyObject *object)
+rt_tree *build_tree(PyObject *object)
 {
     rt_tree *node;
     rt_error err;

@@ -33,6 +33,7 @@ static PyMethodDef functions[] = {
     {"slice_layerwise", py_slice_layerwise, METH_VARARGS},
     {"merge_and_split", py_merge_and_split, METH_VARARGS},
     {"flatten", py_flatten, METH_VARARGS},
+    {"transport", py_transport, METH_VARARGS},
     {NULL},
 };
 
@@ -43,7 +44,7 @@ PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void)
 {
-    PyTypeObject *types[] = {&tensor_type, &batch_type, &plan_type, &structure_type};
+    PyTypeObject *types[] = {&tensor_type, &batch_type, &plan_type, &reshard_type, &structure_type};
     SCOPED PyObject *module = PyModule_Create(&definition);
     if (!module || PyModule_AddStringConstant(module, "version", rt_version()) < 0)
         return NULL;

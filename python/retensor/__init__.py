@@ -1,7 +1,7 @@
 """Moves model parameters between checkpoint formats, dtypes and parallel layouts.
 
-`retensor.tree` has nested containers, and `retensor.torch` the functions for PyTorch's modules.
-Only the latter imports PyTorch.
+`retensor.tree` has nested containers, `retensor.torch` the functions for PyTorch's modules, and
+`retensor.distributed` those for process groups. Only the last two import PyTorch.
 """
 
 import importlib
@@ -52,6 +52,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name != "torch":
+    if name not in ("distributed", "torch"):
         raise AttributeError(f"module 'retensor' has no attribute {name!r}")
-    return importlib.import_module("retensor.torch")
+    return importlib.import_module(f"retensor.{name}")

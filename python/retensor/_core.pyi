@@ -5,6 +5,10 @@ from typing import Any, Literal, NewType, final
 
 LayoutHandle = NewType("LayoutHandle", object)
 CheckpointHandle = NewType("CheckpointHandle", object)
+TransportHandle = NewType("TransportHandle", object)
+Messages = list[tuple[int, memoryview]]
+Place = tuple[bytes, bytes, tuple[bytes, ...]]
+Side = tuple[dict[bytes, Tensor] | None, LayoutHandle | None, bytes | None, tuple[Place, ...]]
 Options = dict[str, Any]
 ReportFields = dict[str, Any]
 
@@ -54,6 +58,15 @@ class Plan:
     def run(self) -> None: ...
 
 @final
+class Reshard:
+    def __new__(
+        cls, transport: TransportHandle, source: Side, destination: Side, options: Options, /
+    ) -> Reshard: ...
+    def plan(self) -> tuple[dict[str, Tensor], int, int, int]:
+        """The new tensors, the bytes sent and received, and the size of the buffers."""
+    def run(self) -> None: ...
+
+@final
 class Structure:
     @property
     def num_leaves(self) -> int: ...
@@ -87,6 +100,9 @@ def load_into(
     /,
 ) -> ReportFields: ...
 def save(tree: object, path: bytes, options: Options, /) -> ReportFields: ...
+def transport(
+    exchange: Callable[[Messages, Messages], None], rank: int, world_size: int, /
+) -> TransportHandle: ...
 def strategy(
     name: str,
     dev_mat: bytes,

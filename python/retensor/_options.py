@@ -124,6 +124,7 @@ def _layout(name: str, value: Any) -> object:
 
 
 _READERS: dict[str, Callable[[str, Any], object]] = {
+    "bucket_size": _size,
     "dtype": _dtype,
     "exclude": _texts,
     "include": _texts,

@@ -25,6 +25,18 @@ def _share(indices: Indices, placement: Any, parts: int, part: int) -> Indices:
     return list(shards[part].flatten().tolist())
 
 
+def _runs_of(indices: Indices) -> list[int]:
+    if isinstance(indices, range):
+        return [indices.start, len(indices)] if indices else []
+    runs: list[int] = []
+    for index in indices:
+        if runs and runs[-2] + runs[-1] == index:
+            runs[-1] += 1
+        else:
+            runs += [index, 1]
+    return runs
+
+
 class Shard:
     """The indices along each dimension that are here, and the smallest box round them."""
 
@@ -43,6 +55,10 @@ class Shard:
         self.start = [indices[0] if indices else 0 for indices in self._indices]
         self.extent = [indices[-1] + 1 - indices[0] if indices else 0 for indices in self._indices]
         self.is_box = self.extent == list(map(len, self._indices))
+
+    def runs(self) -> list[list[int]]:
+        """For each dimension: a start and a length, another start and length, and so on."""
+        return [_runs_of(indices) for indices in self._indices]
 
     def of_box(self, box: Tensor) -> Tensor:
         for dim, indices in enumerate(self._indices):

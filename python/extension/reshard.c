@@ -1,0 +1,140 @@
+/* Live resharding. Making the object reads the arguments, and sends nothing, so that the caller can
+ * tell the other ranks of a mistake before they start to plan. */
+#include "extension.h"
+
+typedef struct reshard_object {
+    PyObject ob_base;
+    PyObject *args; /* Keeps the transport, and all that the sides and the options borrow. */
+    rt_transport *transport;
+    rt_reshard_side from, to;
+    rt_reshard_opts opts;
+    rt_reshard *plan;
+    job work;
+    bool is_running;
+} reshard_object;
+
+/* From the bytes of an int64 array. */
+static int as_ints(PyObject *bytes, void *out)
+{
+    char *items;
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(bytes, &items, &size) < 0)
+        return false;
+    *(rt_ints *)out = (rt_ints){(const int64_t *)(void *)items, (size_t)size / sizeof(int64_t)};
+    return true;
+}
+
+/* A name, a full shape, and a tuple of each dimension's runs. */
+static bool read_place(PyObject *item, rt_place *place)
+{
+    PyObject *dims;
+    if (!PyArg_Parse(item, "(yO&O!)", &place->name, as_ints, &place->shape, &PyTuple_Type, &dims))
+        return false;
+    rt_ints *runs = PyMem_Calloc(place->shape.count, sizeof *runs);
+    place->runs = runs;
+    if (!runs)
+        return PyErr_NoMemory();
+    for (size_t d = 0; d < place->shape.count; d++) {
+        PyObject *bytes = PyTuple_GetItem(dims, (Py_ssize_t)d);
+        if (!bytes || !as_ints(bytes, &runs[d]))
+            return false;
+    }
+    return true;
+}
+
+/* A dict of tensors, a layout and its ranks, any of which may be None; and a tuple of places. */
+static int as_side(PyObject *description, void *out)
+{
+    rt_reshard_side *side = out;
+    PyObject *tensors, *layout, *ranks, *items;
+    side->struct_size = sizeof *side;
+    if (!PyArg_Parse(description, "(OOOO!)", &tensors, &layout, &ranks, &PyTuple_Type, &items) ||
+        (layout != Py_None && !as_layout(layout, (void *)&side->layout)) ||
+        (ranks != Py_None && !as_ints(ranks, &side->ranks)))
+        return false;
+    rt_place *places = PyMem_Calloc((size_t)PyTuple_GET_SIZE(items), sizeof *places);
+    side->places = places;
+    if (!places)
+        return PyErr_NoMemory() != NULL;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items); i++) {
+        if (!read_place(PyTuple_GET_ITEM(items, i), &places[side->place_count++]))
+            return false;
+    }
+    if (tensors == Py_None)
+        return true;
+    side->tensors = build_tree(tensors);
+    return side->tensors != NULL;
+}
+
+static void free_side(rt_reshard_side *side)
+{
+    for (size_t i = 0; i < side->place_count; i++)
+        PyMem_Free((void *)side->places[i].runs);
+    PyMem_Free((void *)side->places);
+    rt_tree_free((rt_tree *)side->tensors);
+}
+
+static PyObject *reshard_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+    SCOPED PyObject *object = PyType_GenericAlloc(type, 0);
+    reshard_object *self = (reshard_object *)object;
+    if (!self)
+        return NULL;
+    self->args = Py_NewRef(args);
+    PyObject *options;
+    rt_convert_opts shared;
+    if (!PyArg_ParseTuple(args, "O&O&O&O!", as_transport, &self->transport, as_side, &self->from,
+                          as_side, &self->to, &PyDict_Type, &options) ||
+        !read_convert_options(options, &self->work, &shared))
+        return NULL;
+    self->opts = (rt_reshard_opts){sizeof self->opts, .run = shared.run,
+                                   .keep_dtype = shared.keep_dtype, .dtype = shared.dtype};
+    return read_count(options, "bucket_size", &self->opts.bucket_size) ? Py_NewRef(object) : NULL;
+}
+
+static PyObject *reshard_plan(PyObject *object, PyObject *Py_UNUSED(none))
+{
+    reshard_object *self = (reshard_object *)object;
+    if (self->plan)
+        return PyErr_Format(PyExc_RuntimeError, "the plan has been made already");
+    job_begin(&self->work);
+    if (!job_end(&self->work, rt_reshard_new(self->transport, &self->from, &self->to, &self->opts,
+                                             &self->plan, &self->work.err)))
+        return NULL;
+    const rt_reshard_info *info = rt_reshard_describe(self->plan);
+    return Py_BuildValue(
+        "NKKK", new_dict_of_tensors(info->tensors), (unsigned long long)info->bytes_sent,
+        (unsigned long long)info->bytes_received, (unsigned long long)info->buffer_size);
+}
+
+static PyObject *reshard_run(PyObject *object, PyObject *Py_UNUSED(none))
+{
+    reshard_object *self = (reshard_object *)object;
+    if (self->is_running)
+        return PyErr_Format(PyExc_RuntimeError, "the plan is already running");
+    self->is_running = true;
+    job_begin(&self->work);
+    bool ok = job_end(&self->work, rt_reshard_run(self->plan, &self->work.err));
+    self->is_running = false;
+    return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+static void reshard_free(PyObject *object)
+{
+    reshard_object *self = (reshard_object *)object;
+    rt_reshard_free(self->plan);
+    free_side(&self->from);
+    free_side(&self->to);
+    Py_XDECREF(self->args);
+    PyObject_Free(object);
+}
+
+PyTypeObject reshard_type = {
+    TYPE_HEAD("retensor._core.Reshard", reshard_object),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = reshard_new,
+    .tp_dealloc = reshard_free,
+    .tp_methods = (PyMethodDef[]){{"plan", reshard_plan, METH_NOARGS},
+                                  {"run", reshard_run, METH_NOARGS},
+                                  {NULL}},
+};

@@ -1,0 +1,9 @@
+"""Collective calls over `torch.distributed`. Every rank of the group makes each of them.
+
+What fails on one rank is raised on all. If a rank dies, the others raise `ConnectionError`, and the
+group is of no further use.
+"""
+
+from ._reshard import Resharder, reshard
+
+__all__ = ["Resharder", "reshard"]
