@@ -20,7 +20,8 @@ else()
   set(example ${PROJECT_SOURCE_DIR}/examples/cuda/to_gpu.c)
   add_cuda_test(cuda_example_on_mock "${example};mock.c" cuda_host cuda_grid)
 
-  # The driver maps memory where AddressSanitizer would otherwise keep a gap.
-  set_tests_properties(cuda_on_gpu PROPERTIES ENVIRONMENT ASAN_OPTIONS=protect_shadow_gap=0)
+  # The driver maps memory where AddressSanitizer would keep a gap, and never frees some.
+  set_tests_properties(cuda_on_gpu PROPERTIES
+                       ENVIRONMENT ASAN_OPTIONS=protect_shadow_gap=0:detect_leaks=0)
 endif()
 set_tests_properties(cuda_on_gpu PROPERTIES SKIP_RETURN_CODE 77)

@@ -5,7 +5,8 @@
  * All of a device's work is queued on one stream, the caller's: it follows what is there already,
  * and what the caller queues later follows it. A call waits for the stream only when the host needs
  * something back: values, or whether a cast on the GPU overflowed. Host memory may be reused as
- * soon as a call returns. A GPU's failure may surface in a later call, as RT_ERR_IO.
+ * soon as a call returns, but wrapped GPU memory only once the stream has passed its last use. A
+ * GPU's failure may surface in a later call, as RT_ERR_IO.
  *
  * No function changes the calling thread's current CUDA device. */
 #ifndef RETENSOR_CUDA_H
