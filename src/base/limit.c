@@ -22,7 +22,7 @@ static const struct limit {
     [RT_LIMIT_SHARING] = {"sharing", 96, 1 << 20, "times the pickle's size"},
     [RT_LIMIT_NAME] = {"name", 4096, ANY, "bytes in a name"},
     [RT_LIMIT_TENSORS] = {"tensors", 4000000, ANY, "tensors and values"},
-    [RT_LIMIT_RANKS] = {"ranks", 1 << 16, RT_HIGHEST_RANKS, "ranks"},
+    [RT_LIMIT_RANKS] = {"ranks", 1 << 16, RT_MAX_RANKS, "ranks"},
     [RT_LIMIT_PARTS] = {"parts", 32000000, ANY, "parts"},
     [RT_LIMIT_COMPARISONS] = {"comparisons", 50000000, ANY, "comparisons of one tensor's parts"},
     [RT_LIMIT_PATTERN] = {"pattern", 100000, INT32_MAX, "steps for each name"},

@@ -25,7 +25,7 @@ typedef enum rt_limit_kind {
 enum {
     /* The highest settings of two limits. Arrays and `int` arithmetic rely on them. */
     RT_MAX_NESTING = 500,
-    RT_HIGHEST_RANKS = 1 << 20,
+    RT_MAX_RANKS = 1 << 20,
 
     /* Expansion is an option of each checkpoint. The default is above deflate's best ratio of
      * 1032, so only broadcast views reach it. */

@@ -18,10 +18,18 @@ uint64_t rt_hash(uint64_t hash, const void *bytes, size_t size)
     return hash;
 }
 
+/* Names come from files, and with a known hash they could all be chosen to collide. The address is
+ * random in each process, and no output depends on it, since a map has no order. */
+static uint64_t secret_start(void)
+{
+    static const char anchor;
+    return RT_HASH_START * (uintptr_t)&anchor;
+}
+
 /* The slot that holds `key`, or the free one where it belongs. */
 static struct rt_map_slot *find_slot(const rt_map *map, const void *key, bool by_string)
 {
-    uint64_t hash = by_string ? rt_hash(RT_HASH_START, key, strlen(key)) : (uintptr_t)key;
+    uint64_t hash = by_string ? rt_hash(secret_start(), key, strlen(key)) : (uintptr_t)key;
     /* Multiplying spreads the low bits, which addresses and FNV both leave uneven. */
     for (size_t at = (hash * RT_GOLDEN_RATIO) >> 32;; at++) {
         struct rt_map_slot *slot = &map->slots[at & (map->capacity - 1)];

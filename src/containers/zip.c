@@ -177,6 +177,18 @@ static rt_status read_directory(rt_zip *zip, const directory *list, rt_error *er
     return status;
 }
 
+/* Members that shared their bytes could make a small archive take any time to read. */
+static rt_status check_total_size(const rt_zip *zip, rt_error *err)
+{
+    uint64_t left = zip->size;
+    for (size_t i = 0; i < zip->count; i++) {
+        if (zip->members[i].stored_size > left)
+            return damaged(zip, "its members overlap, or have sizes that it cannot hold", err);
+        left -= zip->members[i].stored_size;
+    }
+    return RT_OK;
+}
+
 rt_status rt_zip_open(rt_zip *zip, rt_file *file, uint64_t offset, uint64_t size, rt_error *err)
 {
     *zip = (rt_zip){file, offset, size};
@@ -186,7 +198,8 @@ rt_status rt_zip_open(rt_zip *zip, rt_file *file, uint64_t offset, uint64_t size
         RT_TRY(rt_file_read(file, offset, zip->head, kept, err));
     directory list;
     RT_TRY(find_directory(zip, &list, err));
-    return read_directory(zip, &list, err);
+    RT_TRY(read_directory(zip, &list, err));
+    return check_total_size(zip, err);
 }
 
 void rt_zip_close(rt_zip *zip)

@@ -2,6 +2,7 @@
  * them overlap and their volumes add up to its own, each element lies in exactly one. */
 #include "engine/internal.h"
 
+#include "base/limit.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -51,16 +52,21 @@ static int64_t end_along(const rt_piece *piece, int dim)
 }
 
 static rt_status compare_pairs(const rt_operand *operand, size_t first, size_t end, int dim,
-                               rt_error *err)
+                               uint64_t *comparisons, rt_error *err)
 {
     int ndim = operand->entry->ndim;
     for (size_t i = first; i < end; i++) {
         const rt_piece *a = operand->pieces[i];
         if (rt_operand_is_replica(operand, i))
             continue;
+        RT_TRY(rt_limit_check(err, RT_LIMIT_COMPARISONS, *comparisons,
+                              "%s: tensor '%s': its %zu parts lie on no grid",
+                              rt_storage_name(a->view.storage), operand->entry->label.name,
+                              operand->count));
         for (size_t j = i + 1; j < end && operand->pieces[j]->start[dim] < end_along(a, dim); j++) {
             const rt_piece *b = operand->pieces[j];
             rt_box shared;
+            ++*comparisons;
             if (compare_boxes(ndim, a, b) != 0 &&
                 rt_intersect(ndim, a->start, a->extent, b->start, b->extent, &shared))
                 return rt_fail(
@@ -76,7 +82,7 @@ static rt_status compare_pairs(const rt_operand *operand, size_t first, size_t e
  * that are apart along `dim`. On a grid each group agrees along `dim` as well, which keeps this
  * linear. */
 static rt_status find_overlap(const rt_operand *operand, size_t first, size_t end, int dim,
-                              rt_error *err)
+                              uint64_t *comparisons, rt_error *err)
 {
     while (dim < operand->entry->ndim && first + 1 < end) {
         const rt_piece *leader = operand->pieces[first];
@@ -88,8 +94,8 @@ static rt_status find_overlap(const rt_operand *operand, size_t first, size_t en
             agree &= piece->start[dim] == leader->start[dim] && end_along(piece, dim) == reach;
             reach = RT_MAX(reach, end_along(piece, dim));
         }
-        RT_TRY(agree ? find_overlap(operand, first, next, dim + 1, err)
-                     : compare_pairs(operand, first, next, dim, err));
+        RT_TRY(agree ? find_overlap(operand, first, next, dim + 1, comparisons, err)
+                     : compare_pairs(operand, first, next, dim, comparisons, err));
         first = next;
     }
     return RT_OK;
@@ -129,7 +135,8 @@ static void narrow_to_gap(const rt_operand *operand, rt_box *box)
 rt_status rt_operand_prove_cover(const rt_operand *operand, rt_error *err)
 {
     const rt_entry *entry = operand->entry;
-    RT_TRY(find_overlap(operand, 0, operand->count, 0, err));
+    uint64_t comparisons = 0;
+    RT_TRY(find_overlap(operand, 0, operand->count, 0, &comparisons, err));
 
     rt_box box = {0};
     for (int d = 0; d < entry->ndim; d++)

@@ -120,7 +120,7 @@ static rt_status try_degree(const model *job, int degree, rt_text *text, rt_layo
 /* Adds to the reason in `err`. If not even one rank will do, that is the better reason. */
 static rt_status refuse_degree(const model *job, rt_error *err)
 {
-    for (int degree = 1; degree <= RT_MAX_RANKS; degree++) {
+    for (int degree = 1; degree <= (int)rt_limit(RT_LIMIT_RANKS); degree++) {
         rt_text text = {0};
         rt_layout *layout = NULL;
         rt_error cause;

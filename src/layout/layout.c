@@ -40,9 +40,10 @@ rt_status rt_layout_add_axis(rt_layout *layout, const char *name, int64_t size, 
 {
     if (size < 1)
         return rt_fail(err, RT_ERR_FORMAT, "the size must be a whole number, 1 or more");
-    if (layout->axis_count == RT_MAX_AXES || size > RT_MAX_RANKS / layout->rank_count)
-        return rt_fail(err, RT_ERR_LIMIT, "the mesh exceeds the limit of %d axes and %d ranks",
-                       RT_MAX_AXES, RT_MAX_RANKS);
+    if (layout->axis_count == RT_MAX_AXES)
+        return rt_fail(err, RT_ERR_LIMIT, "the mesh exceeds the limit of %d axes", RT_MAX_AXES);
+    if (size > (int64_t)rt_limit(RT_LIMIT_RANKS) / layout->rank_count)
+        return rt_fail_limit(err, RT_LIMIT_RANKS, "the mesh is too large");
     name = rt_arena_text(&layout->arena, name, strlen(name), err);
     if (!name)
         return RT_ERR_NOMEM;

@@ -2,12 +2,12 @@
 #ifndef RT_LAYOUT_LAYOUT_H
 #define RT_LAYOUT_LAYOUT_H
 
+#include "base/limit.h"
 #include "catalog/catalog.h"
 #include "layout/shard.h"
 #include "retensor/layout.h"
 
 enum {
-    RT_MAX_RANKS = 1 << 16,
     RT_MAX_AXES = 16
 };
 

@@ -18,9 +18,8 @@ rt_status rt_dev_mat_axes(rt_ints dev_mat, rt_axis room[RT_MAX_AXES], rt_split *
         if (size < 1)
             return rt_fail(err, RT_ERR_FORMAT, "dev_mat %s: each size must be 1 or more",
                            rt_show_dims((int)dev_mat.count, dev_mat.items).text);
-        if (size > RT_MAX_RANKS / stride)
-            return rt_fail(err, RT_ERR_LIMIT, "dev_mat exceeds the limit of %d ranks",
-                           RT_MAX_RANKS);
+        if (size > (int64_t)rt_limit(RT_LIMIT_RANKS) / stride)
+            return rt_fail_limit(err, RT_LIMIT_RANKS, "dev_mat is too large");
         room[i] = (rt_axis){NULL, (int)size, stride};
         stride *= (int)size;
     }

@@ -7,6 +7,7 @@
  * Which of these it has tells the stage, since the optimizer for bf16 records none. */
 #include "formats/deepspeed/zero.h"
 
+#include "base/limit.h"
 #include "base/names.h"
 #include "base/numbers.h"
 #include "layout/layout.h"
@@ -18,20 +19,28 @@ typedef struct optimizer {
     int rank;
     const rt_node *state;
     const rt_node *weights;
+    const rt_node **moments; /* A dict for each buffer, or NULL. */
 } optimizer;
 
-/* A buffer's dict of moments. An elastic checkpoint has a plain list of them. */
-static const rt_node *moments_of(const rt_zero *zero, const optimizer *in, size_t buffer)
+/* The states are keyed by buffer. An elastic checkpoint has a plain list of them. */
+static rt_status find_moments(rt_zero *zero, optimizer *in, rt_error *err)
 {
     const rt_node *base =
         rt_node_get(in->state, zero->is_stage3 ? "optimizer_state_dict" : "base_optimizer_state");
     const rt_node *states = rt_node_get(base, "state");
-    int64_t key;
-    if (!states)
-        return rt_node_item(base, buffer);
-    if (rt_node_integer(rt_node_key(states, buffer), &key) && key == (int64_t)buffer)
-        return rt_node_value(states, buffer);
-    return rt_node_get_number(states, (int64_t)buffer);
+    in->moments = rt_arena_alloc(&zero->scratch, zero->buffer_count, sizeof *in->moments, err);
+    if (!in->moments)
+        return RT_ERR_NOMEM;
+    for (size_t i = 0; i < (states ? rt_node_pair_count(states) : rt_node_length(base)); i++) {
+        const rt_node *moments = states ? rt_node_value(states, i) : rt_node_item(base, i);
+        int64_t buffer = (int64_t)i;
+        if (rt_node_pair_count(moments) > RT_MAX_FIELDS)
+            return rt_zero_malformed(&in->file, "optimizer state", err);
+        if ((!states || rt_node_integer(rt_node_key(states, i), &buffer)) &&
+            (uint64_t)buffer < zero->buffer_count)
+            in->moments[buffer] = moments;
+    }
+    return RT_OK;
 }
 
 static bool has_series(const rt_zero *zero, const char *key)
@@ -48,7 +57,7 @@ static bool has_series(const rt_zero *zero, const char *key)
 static rt_status find_series(rt_zero *zero, const optimizer *in, rt_error *err)
 {
     for (size_t buffer = 0; buffer < zero->buffer_count; buffer++) {
-        const rt_node *moments = moments_of(zero, in, buffer);
+        const rt_node *moments = in->moments[buffer];
         for (size_t i = 0; i < rt_node_pair_count(moments); i++) {
             const char *key = rt_node_text(rt_node_key(moments, i));
             if (!key || strcmp(key, "step") == 0 || has_series(zero, key) ||
@@ -114,10 +123,7 @@ static rt_status read_form(rt_zero *zero, optimizer *in, rt_error *err)
     zero->is_stage3 = stage3 != NULL;
     zero->series_count = 1;
     zero->ranks = rt_arena_alloc(&zero->scratch, (size_t)rank_count, sizeof *zero->ranks, err);
-    if (!zero->ranks)
-        return RT_ERR_NOMEM;
-    return zero->catalog->origin.opts.flags & RT_OPEN_OPTIMIZER ? find_series(zero, in, err)
-                                                                : RT_OK;
+    return zero->ranks ? RT_OK : RT_ERR_NOMEM;
 }
 
 static rt_status read_flats(rt_zero *zero, const optimizer *in, rt_error *err)
@@ -132,7 +138,7 @@ static rt_status read_flats(rt_zero *zero, const optimizer *in, rt_error *err)
                                  in->rank, &flats[buffer], err));
         for (size_t series = 1; series < zero->series_count; series++) {
             const char *key = zero->keys[series];
-            const rt_node *moment = rt_node_get(moments_of(zero, in, buffer), key);
+            const rt_node *moment = rt_node_get(in->moments[buffer], key);
             rt_zero_flat *flat = &flats[series * count + buffer];
             flat->count = flats[buffer].count;
             if (moment)
@@ -147,6 +153,11 @@ static rt_status read_rank(rt_zero *zero, const char *name, int rank, rt_error *
     optimizer in = {.rank = rank};
     RT_TRY(rt_zero_open(zero, name, &in.file, err));
     rt_status status = read_form(zero, &in, err);
+    if (status == RT_OK && zero->catalog->origin.opts.flags & RT_OPEN_OPTIMIZER) {
+        status = find_moments(zero, &in, err);
+        if (status == RT_OK && rank == 0)
+            status = find_series(zero, &in, err);
+    }
     if (status == RT_OK)
         status = read_flats(zero, &in, err);
     rt_torch_close(in.file.archive);

@@ -19,15 +19,15 @@ typedef struct parameter {
 typedef struct cutter {
     rt_zero *zero;
     const char *key;
+    const rt_node *groups;
     size_t first_group, end_group;
     rt_zero_tape *tapes;
     int tape_count;
 } cutter;
 
 /* Before DeepSpeed had groups, there was one dict. */
-static const rt_node *group_of(const rt_zero *zero, size_t index)
+static const rt_node *group_of(const rt_node *groups, size_t index)
 {
-    const rt_node *groups = rt_node_get(zero->model.root, "param_shapes");
     return rt_node_dict(groups) && !index ? groups : rt_node_item(groups, index);
 }
 
@@ -98,11 +98,12 @@ static rt_status cut_groups(const cutter *cut, int64_t most_padding, rt_error *e
             return length < left ? mismatch(cut, t, "fewer", err) : mismatch(cut, t, "more", err);
     }
     for (size_t group = cut->first_group; group < cut->end_group; group++)
-        RT_TRY(cut_group(cut, group_of(cut->zero, group), &left, err));
+        RT_TRY(cut_group(cut, group_of(cut->groups, group), &left, err));
     return left > most_padding ? mismatch(cut, 0, "more", err) : RT_OK;
 }
 
-static rt_status cut_stage3(rt_zero *zero, size_t series, size_t group_count, rt_error *err)
+static rt_status cut_stage3(rt_zero *zero, size_t series, const rt_node *groups, size_t group_count,
+                            rt_error *err)
 {
     rt_zero_tape *tapes =
         rt_arena_alloc(&zero->scratch, (size_t)zero->rank_count, sizeof *tapes, err);
@@ -112,11 +113,12 @@ static rt_status cut_stage3(rt_zero *zero, size_t series, size_t group_count, rt
         const rt_zero_flat *flats = &zero->ranks[rank][series * zero->buffer_count];
         tapes[rank] = (rt_zero_tape){flats, flats + zero->buffer_count};
     }
-    return cut_groups(&(cutter){zero, zero->keys[series], 0, group_count, tapes, zero->rank_count},
-                      0, err);
+    return cut_groups(
+        &(cutter){zero, zero->keys[series], groups, 0, group_count, tapes, zero->rank_count}, 0,
+        err);
 }
 
-static rt_status cut_stage2(rt_zero *zero, size_t series, rt_error *err)
+static rt_status cut_stage2(rt_zero *zero, size_t series, const rt_node *groups, rt_error *err)
 {
     rt_zero_flat *parts =
         rt_arena_alloc(&zero->scratch, (size_t)zero->rank_count, sizeof *parts, err);
@@ -126,7 +128,7 @@ static rt_status cut_stage2(rt_zero *zero, size_t series, rt_error *err)
         for (int rank = 0; rank < zero->rank_count; rank++)
             parts[rank] = zero->ranks[rank][series * zero->buffer_count + group];
         rt_zero_tape tape = {parts, parts + zero->rank_count};
-        RT_TRY(cut_groups(&(cutter){zero, zero->keys[series], group, group + 1, &tape, 1},
+        RT_TRY(cut_groups(&(cutter){zero, zero->keys[series], groups, group, group + 1, &tape, 1},
                           2 * zero->rank_count - 1, err));
     }
     return RT_OK;
@@ -139,11 +141,11 @@ rt_status rt_zero_add_series(rt_zero *zero, size_t series, rt_error *err)
     if (!count)
         return rt_zero_malformed(&zero->model, "param_shapes", err);
     if (zero->is_stage3)
-        return cut_stage3(zero, series, count, err);
+        return cut_stage3(zero, series, groups, count, err);
     if (count != zero->buffer_count)
         return rt_fail(err, RT_ERR_FORMAT,
                        "%s: has %zu parameter groups, but the optimizer files have %zu; are they "
                        "from different saves?",
                        zero->model.path, count, zero->buffer_count);
-    return cut_stage2(zero, series, err);
+    return cut_stage2(zero, series, groups, err);
 }

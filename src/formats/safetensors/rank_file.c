@@ -146,6 +146,26 @@ static rt_status read_place(rt_catalog *catalog, const json_t *json, rt_rank_fil
     return out->set ? read_mesh(catalog, json_object_get(json, "mesh"), out, err) : RT_ERR_NOMEM;
 }
 
+/* Runs along several dimensions multiply, and each box that they make becomes a piece. */
+static rt_status check_boxes(const rt_catalog *catalog, const rt_rank_file *file, size_t entry_size,
+                             rt_error *err)
+{
+    double total = 0;
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const rt_shard *shard = file->tensors[i].shard;
+        double boxes = 1;
+        for (int d = 0; shard && d < shard->ndim; d++)
+            boxes *= (double)shard->dims[d].count;
+        total += boxes;
+    }
+    if (total <= (double)entry_size)
+        return RT_OK;
+    return rt_fail(err, RT_ERR_LIMIT,
+                   "%s: its cuts make %.0f parts: over the limit of one for each byte of its "
+                   "'" RT_RANK_KEY "' entry",
+                   catalog->origin.path, total);
+}
+
 static rt_status read_entry(rt_catalog *catalog, const char *entry, const json_t *json,
                             rt_rank_file *out, rt_error *err)
 {
@@ -173,7 +193,7 @@ static rt_status read_entry(rt_catalog *catalog, const char *entry, const json_t
         return malformed(catalog, "list of tensors", err);
     for (size_t i = 0; i < count; i++)
         RT_TRY(read_record(catalog, json_array_get(records, i), sorted[i], err));
-    return RT_OK;
+    return check_boxes(catalog, out, strlen(entry), err);
 }
 
 rt_status rt_rank_file_read(rt_catalog *catalog, rt_rank_file *out, rt_error *err)
