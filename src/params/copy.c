@@ -14,6 +14,15 @@ static rt_status check_source(const char *name, const rt_tensor *from, const rt_
     return RT_OK;
 }
 
+/* Whether a copy to another device only moves one range of bytes. Bands are row-major, so they
+ * would turn a channels-last tensor over and back again for nothing. */
+static bool travels_as_it_lies(const rt_elements *from, const rt_elements *to)
+{
+    return from->block->device != to->block->device && from->dtype == to->dtype &&
+           !rt_dtype_is_packed(to->dtype) && rt_dims_equal(to->ndim, from->strides, to->strides) &&
+           rt_is_dense(to->ndim, to->shape, to->strides);
+}
+
 rt_status rt_plan_add_tensor(rt_plan *plan, const char *name, const rt_tensor *from,
                              const rt_tensor *to, rt_error *err)
 {
@@ -30,6 +39,12 @@ rt_status rt_plan_add_tensor(rt_plan *plan, const char *name, const rt_tensor *f
     const rt_elements *target = &to->elements;
     rt_view from_view = from ? rt_tensor_as_view(from) : (rt_view){0};
     rt_view to_view = rt_tensor_as_view(to);
+    if (from && travels_as_it_lies(&from->elements, target)) {
+        int64_t count = rt_tensor_element_count(to);
+        from_view.strides = to_view.strides = NULL;
+        return rt_plan_add_copy(plan, name, 1, &count, target->dtype, &from_view, target->dtype,
+                                &to_view, err);
+    }
     return rt_plan_add_copy(plan, name, target->ndim, target->shape,
                             from ? from->elements.dtype : target->dtype, &from_view, target->dtype,
                             &to_view, err);

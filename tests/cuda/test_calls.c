@@ -109,6 +109,17 @@ static void a_conversion_that_may_overflow_waits_for_nothing(void **state)
     rt_tree_free(module);
 }
 
+static void a_transposed_tensor_travels_as_it_lies(void **state)
+{
+    (void)state;
+    rt_tensor *source = counting_tensor(RT_F32, SHAPE(512, 512), DIMS(1, 512), NULL, 0), *there;
+    size_t before = mock.transfers;
+    require_ok(rt_tensor_clone(source, RT_DTYPE_NONE, gpu, NULL, &there, &test_error));
+    require(mock.transfers == before + 2); /* Its two bands. */
+    require(rt_tensor_strides(there)[0] == 1 && gpu_counts_from(there, RT_F32, 0));
+    RELEASE(source, there);
+}
+
 static bool note_least_in_flight(void *least, uint64_t done, uint64_t total)
 {
     (void)total;
@@ -221,6 +232,7 @@ int main(void)
         MOCK_TEST(the_mock_hides_its_memory),
         MOCK_TEST(many_tensors_take_one_launch_and_no_allocation),
         MOCK_TEST(a_conversion_that_may_overflow_waits_for_nothing),
+        MOCK_TEST(a_transposed_tensor_travels_as_it_lies),
         MOCK_TEST(a_whole_buffer_is_in_flight_while_the_file_is_read),
         cmocka_unit_test(a_gpu_without_pools_frees_only_what_is_idle),
         MOCK_TEST(each_failed_call_is_reported_and_leaves_the_device_sound),
