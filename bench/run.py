@@ -36,7 +36,7 @@ def main() -> int:
                 run_program(bench, sources[name].stem)
             else:
                 importlib.import_module(sources[name].stem).run(bench)
-    print("\nMissed: " + "; ".join(misses) if misses else "\nEvery target is met.")
+    print("\nMissed: " + "; ".join(misses) if misses else "\nNo target was missed.")
     return 0
 
 
