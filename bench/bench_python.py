@@ -20,6 +20,7 @@ import retensor.torch as rt
 from retensor import tree
 
 Work = Callable[[], object]
+ORDERED = "ordered"  # A namespace in which optree, like us, does not sort keys.
 
 
 def seconds(work: Work) -> float:
@@ -72,6 +73,16 @@ def kept_plan(bench: Bench, params: list[Tensor]) -> None:
     compare(bench, name, plan.run, "_foreach_copy_", lambda: torch._foreach_copy_(views, params), 4)
 
 
+def views_one_by_one(vector: Tensor, params: list[Tensor]) -> list[Tensor]:
+    """What the original vector_to_parameter_list does. PyTorch does not ship it."""
+    views, start = [], 0
+    for param in params:
+        count = param.numel()
+        views.append(vector[start : start + count].view_as(param).data)
+        start += count
+    return views
+
+
 def originals(bench: Bench, label: str, make: Callable[[], list[Tensor]]) -> None:
     params, ours, theirs = make(), nn.ParameterList(make()), nn.ParameterList(make())
     vector = rt.parameters_to_vector(params)
@@ -81,13 +92,17 @@ def originals(bench: Bench, label: str, make: Callable[[], list[Tensor]]) -> Non
             lambda: rt.convert_module(rt.convert_module(ours, torch.bfloat16), torch.float32),
             lambda: theirs.bfloat16().float(),
         ),
+        "vector_to_parameter_list": (
+            lambda: rt.vector_to_parameter_list(vector, params),
+            lambda: views_one_by_one(vector, params),
+        ),
         "vector_to_parameters": (
             lambda: rt.vector_to_parameters(vector, params),
             lambda: nn.utils.vector_to_parameters(vector, params),
         ),
     }
     for name, (our_work, their_work) in cases.items():
-        compare(bench, f"{name}, {label}", our_work, "PyTorch", their_work, 1, rounds=5)
+        compare(bench, f"{name}, {label}", our_work, "PyTorch", their_work, 1)
 
 
 def trees(bench: Bench) -> None:
@@ -100,11 +115,21 @@ def trees(bench: Bench) -> None:
         for i in range(2000)
     }
     leaves, ours = tree.flatten(nested)
-    theirs = optree.tree_structure(nested)
+    theirs = optree.tree_structure(nested, namespace=ORDERED)
     cases: list[tuple[str, Work, Work, float]] = [
-        ("flatten", lambda: tree.flatten(nested), lambda: optree.tree_flatten(nested), 2),
+        (
+            "flatten",
+            lambda: tree.flatten(nested),
+            lambda: optree.tree_flatten(nested, namespace=ORDERED),
+            2,
+        ),
         ("unflatten", lambda: tree.unflatten(ours, leaves), lambda: theirs.unflatten(leaves), 1),
-        ("map", lambda: tree.map(id, nested), lambda: optree.tree_map(id, nested), 1),
+        (
+            "map",
+            lambda: tree.map(id, nested),
+            lambda: optree.tree_map(id, nested, namespace=ORDERED),
+            1,
+        ),
     ]
     for name, our_work, their_work, speedup in cases:
         compare(bench, f"tree.{name}, 10,000 leaves", our_work, "optree", their_work, speedup, 51)
@@ -131,6 +156,11 @@ def loading(bench: Bench) -> None:
         1.5,
         rounds=5,
     )
+    weights, copies = list(model), [weight.clone() for weight in model]
+    floor = statistics.median(
+        seconds(lambda: torch._foreach_copy_(weights, copies)) for _ in range(5)
+    )
+    print(f"    the same bytes from memory, with no file: {floor:.4g} s")
     print(f"    peak {extra / 2**20:.1f} MiB beyond the model", flush=True)
     if extra > MEMORY_TARGET:
         bench.misses.append("load_into (memory)")
@@ -147,7 +177,8 @@ def run(bench: Bench) -> None:
         kept_plan(bench, small_parameters())
         originals(bench, "10,000 small", small_parameters)
         originals(bench, "ResNet-50", resnet_parameters)
-        trees(bench)
+        with optree.dict_insertion_ordered(True, namespace=ORDERED):
+            trees(bench)
         loading(bench)
 
 

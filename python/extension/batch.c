@@ -5,7 +5,9 @@
 #include <sys/mman.h>
 
 enum {
-    HUGE_PAGE = 2 << 20
+    HUGE_PAGE = 2 << 20,
+    CACHE_LINE = 64,
+    LOOKAHEAD = 4
 };
 
 /* DLPackExchangeAPI. */
@@ -43,11 +45,33 @@ static bool describe(reader *read, PyObject *object, rt_dl_tensor *out)
     return true;
 }
 
+/* Returns an object, and starts fetching later ones, since cache misses take most of the time. A
+ * PyTorch tensor's first field points to its description; a wrong guess only wastes the prefetch.
+ */
+static PyObject *object_at(const batch *list, size_t index)
+{
+    PyObject *const *objects = PySequence_Fast_ITEMS(list->objects) + index;
+    if (index + 2 * (size_t)LOOKAHEAD < list->count &&
+        Py_TYPE(objects[LOOKAHEAD])->tp_basicsize > (Py_ssize_t)sizeof(PyObject)) {
+        const char *first_field;
+        memcpy((void *)&first_field, objects[LOOKAHEAD] + 1, sizeof first_field);
+        __builtin_prefetch(objects[2 * (size_t)LOOKAHEAD]);
+        for (size_t line = 0; line < 3; line++)
+            __builtin_prefetch(first_field + line * CACHE_LINE);
+    }
+    return *objects;
+}
+
 /* DLPack has no words for PyTorch's lazy negation and conjugation, and would drop them. */
 static bool lacks_bit(PyObject *object, PyObject *test)
 {
     SCOPED PyObject *answer = PyObject_CallMethodNoArgs(object, test);
     return answer == Py_False || unreachable("the tensor has a lazy sign");
+}
+
+static bool is_complex(const rt_tensor *tensor)
+{
+    return rt_tensor_dtype(tensor) == RT_C64 || rt_tensor_dtype(tensor) == RT_C128;
 }
 
 static bool borrow_all(batch *list)
@@ -56,7 +80,7 @@ static bool borrow_all(batch *list)
     SCOPED PyObject *is_conj = is_neg ? PyUnicode_InternFromString("is_conj") : NULL;
     reader read = {0};
     for (size_t i = 0; is_conj && i < list->count; i++) {
-        PyObject *object = PyTuple_GET_ITEM(list->objects, (Py_ssize_t)i);
+        PyObject *object = object_at(list, i);
         if (Py_IS_TYPE(object, &tensor_type)) {
             list->tensors[i] = import_tensor(object);
             continue;
@@ -69,9 +93,8 @@ static bool borrow_all(batch *list)
         if (status != RT_OK)
             return status == RT_ERR_NOMEM ? succeeded(status, &err) : unreachable(err.message);
         list->dtypes[i] = description.dtype;
-        rt_dtype dtype = rt_tensor_dtype(list->tensors[i]);
         if (!lacks_bit(object, is_neg) ||
-            ((dtype == RT_C64 || dtype == RT_C128) && !lacks_bit(object, is_conj)))
+            (is_complex(list->tensors[i]) && !lacks_bit(object, is_conj)))
             return false;
     }
     return is_conj != NULL;
@@ -150,11 +173,16 @@ static bool still_matches(const rt_tensor *tensor, rt_dl_dtype dtype, const rt_d
 static PyObject *batch_is_current(PyObject *self, PyObject *Py_UNUSED(none))
 {
     const batch *list = (batch *)self;
+    SCOPED PyObject *is_conj = PyUnicode_InternFromString("is_conj");
+    if (!is_conj)
+        return NULL;
     reader read = {0};
     for (size_t i = 0; i < list->count; i++) {
+        PyObject *object = object_at(list, i);
         rt_dl_tensor now;
-        if (!describe(&read, PyTuple_GET_ITEM(list->objects, (Py_ssize_t)i), &now) ||
-            !still_matches(list->tensors[i], list->dtypes[i], &now)) {
+        if (!describe(&read, object, &now) ||
+            !still_matches(list->tensors[i], list->dtypes[i], &now) ||
+            (is_complex(list->tensors[i]) && !lacks_bit(object, is_conj))) {
             PyErr_Clear();
             Py_RETURN_FALSE;
         }

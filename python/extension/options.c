@@ -22,7 +22,8 @@ bool read_text(PyObject *options, const char *key, const char **out)
     return !value || PyArg_Parse(value, "y", out);
 }
 
-/* The option is a list of bytes. Its array of pointers joins the list, to be freed with it. */
+/* The option is a list of bytes. Its array of pointers joins the list, to be freed with it, and
+ * takes the place of an earlier job's. */
 bool read_texts(PyObject *options, const char *key, const char *const **out)
 {
     PyObject *list = PyDict_GetItemString(options, key);
@@ -30,6 +31,9 @@ bool read_texts(PyObject *options, const char *key, const char *const **out)
         return true;
     Py_ssize_t count = PyList_Size(list);
     if (count < 0)
+        return false;
+    if (count && PyByteArray_Check(PyList_GET_ITEM(list, count - 1)) &&
+        PySequence_DelItem(list, --count) < 0)
         return false;
     SCOPED PyObject *room =
         PyByteArray_FromStringAndSize(NULL, (count + 1) * (Py_ssize_t)sizeof(char *));

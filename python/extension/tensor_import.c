@@ -26,6 +26,17 @@ static rt_tensor *from_capsule(PyObject *capsule)
     return tensor;
 }
 
+/* PyTorch exports a lazily negated tensor without its sign. */
+static bool refuse_lazy_sign(PyObject *object)
+{
+    if (!PyObject_HasAttrString(object, "is_neg"))
+        return true;
+    SCOPED PyObject *answer = PyObject_CallMethod(object, "is_neg", NULL);
+    if (answer == Py_True)
+        PyErr_SetString(PyExc_BufferError, "the tensor has a lazy sign; call resolve_neg() first");
+    return answer && answer != Py_True;
+}
+
 static rt_tensor *from_dlpack(PyObject *object)
 {
     SCOPED PyObject *export = PyObject_GetAttrString(object, "__dlpack__");
@@ -116,7 +127,7 @@ rt_tensor *import_tensor(PyObject *object)
     if (Py_IS_TYPE(object, &tensor_type))
         return rt_tensor_retain(((tensor_object *)object)->tensor);
     if (PyObject_HasAttrString(object, "__dlpack__"))
-        return from_dlpack(object);
+        return refuse_lazy_sign(object) ? from_dlpack(object) : NULL;
     if (PyObject_CheckBuffer(object))
         return from_buffer(object);
     PyErr_Format(PyExc_TypeError, "%s is no tensor: it has neither __dlpack__ nor a buffer",

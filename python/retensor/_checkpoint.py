@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _core
 from ._layout import Path
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class TensorInfo(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class TensorInfo:
     dtype: str
     shape: tuple[int, ...]
     nbytes: int
@@ -34,7 +36,7 @@ class Checkpoint(Mapping[str, TensorInfo]):
         )
 
     @functools.cached_property
-    def tensors(self) -> dict[str, TensorInfo]:
+    def _tensors(self) -> dict[str, TensorInfo]:
         rows = _core.list_tensors(handle_of(self, {}))
         return {name: TensorInfo(dtype, shape, nbytes) for name, dtype, shape, nbytes in rows}
 
@@ -49,13 +51,13 @@ class Checkpoint(Mapping[str, TensorInfo]):
         self.close()
 
     def __getitem__(self, name: str) -> TensorInfo:
-        return self.tensors[name]
+        return self._tensors[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.tensors)
+        return iter(self._tensors)
 
     def __len__(self) -> int:
-        return len(self.tensors)
+        return len(self._tensors)
 
     def __repr__(self) -> str:
         return f"<{'closed ' if self._handle is None else ''}{self.format} checkpoint>"

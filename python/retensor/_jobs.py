@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import struct
 from typing import TYPE_CHECKING, Any
 
 from . import _arrays, _core
@@ -11,6 +12,7 @@ from ._containers import children_of
 from ._layout import LayoutLike, Path
 from ._options import ConvertOptions, LoadOptions, ReadOptions, SaveOptions, prepare, text
 from ._report import Report, log_notes, make_report
+from ._slicing import Parameter
 from .tree import flatten
 
 if TYPE_CHECKING:
@@ -64,12 +66,24 @@ def load(
     return {name: export(tensor) for name, tensor in tensors.items()}
 
 
+def _plain_leaf(leaf: Any, name: str) -> object:
+    """The extension's form of a leaf. It reports any other object as left out."""
+    if type(leaf) is int and -(1 << 63) <= leaf < 1 << 63:
+        return bytearray(struct.pack("q", leaf))
+    if type(leaf) is str and "\0" not in leaf:
+        return leaf.encode(errors="surrogatepass")
+    if isinstance(leaf, bytes):
+        return object()
+    return _arrays.to_tensor(leaf, name) if _arrays.is_array(leaf) else leaf
+
+
 def _plain_tree(node: Any, path: tuple[str, ...]) -> object:
-    """`node` as dicts, lists and tuples of `Tensor`. The extension reports other leaves."""
+    """`node` as dicts, lists and tuples."""
+    if isinstance(node, Parameter):
+        return _plain_tree(node.data, path)
     children = None if node is None else children_of(node)
     if children is None:
-        is_tensor = _arrays.is_array(node) and not isinstance(node, bytes)
-        return _arrays.to_tensor(node, ".".join(path)) if is_tensor else node
+        return _plain_leaf(node, ".".join(path))
     plain = {
         key if isinstance(key, int) else text("a key that is no int", key): _plain_tree(
             child, (*path, str(key))
@@ -82,8 +96,12 @@ def _plain_tree(node: Any, path: tuple[str, ...]) -> object:
 
 
 def save(tree: Any, dst: Path, **options: Unpack[SaveOptions]) -> Report:
-    """Saves the tensors in `tree`, each under its keys joined with dots, as `convert` would."""
+    """Saves the tensors in `tree`, each under its keys joined with dots, as `convert` would.
+
+    Numbers and strings are kept where the format can hold them. A note names what is left out.
+    """
     prepared = prepare(options, SaveOptions)
-    if not flatten(tree)[1].num_leaves or children_of(tree) is None:  # Refuses cycles too.
+    leaves, _ = flatten(tree)  # Refuses cycles.
+    if not leaves or children_of(tree) is None or isinstance(tree, Parameter):
         raise ValueError(f"tree must be a container of tensors, not this {type(tree).__name__}")
     return make_report(_core.save(_plain_tree(tree, ()), os.fsencode(dst), prepared))

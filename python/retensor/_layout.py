@@ -15,18 +15,25 @@ class Layout:
 
     def __init__(self, source: "LayoutLike") -> None:
         self._handle: _core.LayoutHandle
+        self._source: str | dict[str, Any]
         if isinstance(source, Layout):
-            self._handle = source._handle
+            self._handle, self._source = source._handle, source._source
         elif isinstance(source, Mapping):
-            self._handle = _core.parse_layout(json.dumps(dict(source)).encode())
+            text = json.dumps(dict(source))
+            self._handle, self._source = _core.parse_layout(text.encode()), json.loads(text)
         elif isinstance(source, str | os.PathLike):
             self._handle = _core.open_layout(os.fsencode(source))
+            self._source = os.path.realpath(source)
         else:
             raise TypeError(f"a layout is a path, a dict or a Layout, not {type(source).__name__}")
 
     @property
     def rank_count(self) -> int:
         return _core.rank_count(self._handle)
+
+    def __reduce__(self) -> tuple[type["Layout"], tuple[str | dict[str, Any]]]:
+        """For handing to other ranks. One that came from a file is read from it again."""
+        return Layout, (self._source,)
 
     def __repr__(self) -> str:
         return f"<Layout of {self.rank_count} ranks>"

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 _KINDS = ("only_in_a", "only_in_b", "shape", "dtype", "values", "close", "damage")
 
 
-class Finding(NamedTuple):
+@dataclass(frozen=True)
+class Finding:
     """A difference, or damage. The kind "close" is a difference within the tolerance."""
 
     kind: str

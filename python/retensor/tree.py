@@ -6,6 +6,7 @@ is a leaf. Every function goes depth first, left to right, and refuses a cycle w
 """
 
 import builtins
+import copyreg
 import enum
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -51,6 +52,13 @@ def unflatten(structure: Any, leaves: Iterable[Any]) -> Any:
     """
     shape = structure if isinstance(structure, Structure) else flatten(structure)[1]
     return shape.unflatten(leaves)
+
+
+def _structure_of(skeleton: Any) -> Structure:
+    return flatten(skeleton)[1]
+
+
+copyreg.pickle(Structure, lambda s: (_structure_of, (s.unflatten([HOLE] * s.num_leaves),)))
 
 
 def flatten_with_holes(obj: Any, params: Iterable[Any] = ()) -> tuple[tuple[Any, ...], Any]:

@@ -24,7 +24,7 @@ static bool is_counted(const rt_device *device)
 
 rt_status rt_device_new(const rt_device_ops *ops, void *context, rt_device **out, rt_error *err)
 {
-    *out = NULL;
+    RT_TRY(rt_clear_output(out, err));
     rt_device_ops table;
     RT_TRY(rt_options_read(ops, 0, &table, sizeof table, err));
     if (!table.name || !table.allocate || !table.deallocate || !table.read || !table.write)

@@ -2,6 +2,7 @@
 
 import array
 import itertools
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -61,7 +62,7 @@ def test_convert_writes_what_the_command_does(tmp_path, source):
 def test_open_diff_and_verify(tmp_path, source, weights):
     retensor.convert(source, tmp_path / "ranks", layout=LAYOUT)
     with retensor.open(tmp_path / "ranks") as ranks:
-        assert (ranks.rank_count, ranks["a.w"]) == (3, ("F32", (4, 7), 112))
+        assert (ranks.rank_count, ranks["a.w"]) == (3, retensor.TensorInfo("F32", (4, 7), 112))
         assert retensor.diff(ranks, source).ok
         assert retensor.verify(ranks).checksums_passed
     with pytest.raises(ValueError, match="closed"):
@@ -76,7 +77,9 @@ def test_open_diff_and_verify(tmp_path, source, weights):
 
 def test_load_reads_one_rank(source, weights):
     for rank in range(3):
-        got = retensor.load(source, retensor.Layout(LAYOUT), rank, "f16", "numpy")
+        got = retensor.load(
+            source, pickle.loads(pickle.dumps(retensor.Layout(LAYOUT))), rank, "f16", "numpy"
+        )
         part = weights["a.w"][:, 3 * rank : 3 * rank + 3].astype(np.float16)
         support.assert_same(got, weights | {"a.w": part})
 
@@ -154,17 +157,19 @@ def test_a_long_job_releases_the_gil_and_stops_on_ctrl_c(tmp_path):
     with path.open("r+b") as file:
         file.truncate(path.stat().st_size + size)
     script = """
-import os, signal, sys, threading, retensor
+import os, signal, sys, threading, time, retensor
 signal.signal(signal.SIGINT, signal.default_int_handler)
-started, seen = threading.Event(), []
+def bytes_read():
+    return int(open("/proc/self/io").readline().split()[1])
 def interrupt():
-    started.wait()
+    while bytes_read() < 1 << 28:
+        time.sleep(0.01)
     os.kill(os.getpid(), signal.SIGINT)
 threading.Thread(target=interrupt).start()
 try:
-    retensor.diff(sys.argv[1], sys.argv[1], progress=lambda *n: (seen.append(n), started.set()))
+    retensor.diff(sys.argv[1], sys.argv[1])
 except KeyboardInterrupt:
-    print(seen[-1][0] < seen[-1][1] / 2)
+    print(bytes_read() < os.path.getsize(sys.argv[1]))
 """
     assert run_python(script, path) == "True\n"
 
@@ -177,7 +182,8 @@ def work():
     return retensor.load_tensor(data, [2], [0], 1) == data[len(data) // 2 :]
 assert work()
 if not os.fork():
-    os._exit(0 if work() else 1)
+    wanted_threads = min(2, len(os.sched_getaffinity(0)))
+    os._exit(0 if work() and len(os.listdir("/proc/self/task")) >= wanted_threads else 1)
 print(os.wait()[1])
 """
     assert run_python(script) == "0\n"

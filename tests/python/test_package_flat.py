@@ -53,6 +53,7 @@ def test_flatten_tensors():
     assert (type(flat), flat.tolist()) == (torch.Tensor, [1, 2, 3, 4, 5, 6, 7, 0])
     b[0] = 9
     assert flat[4] == 9
+    assert rt.flatten_tensors(a.unbind(1)).tolist() == [1, 3, 2, 4]
     assert rt.flatten_params(nn.Linear(2, 3, device="meta").parameters()).grad.shape == (9,)
 
 
@@ -142,14 +143,28 @@ def test_a_flattened_model_is_copied_saved_and_freed(tmp_path):
     assert watcher() is None
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_flattened_model_moves_to_shared_memory():
+    model = nn.Linear(2, 1)
+    flat = rt.flatten_params(model.parameters())
+    model.share_memory().zero_grad()
+    model(torch.ones(2)).backward()
+    assert (flat.is_shared(), flat.grad.tolist()) == (True, [1, 1, 1])
+
+
 def test_refusals_change_nothing():
     good, memory = nn.Parameter(torch.ones(2)), torch.ones(4)
     sparse = nn.Parameter(torch.ones(2))
     sparse.grad = torch.ones(2).to_sparse()
+    wide = nn.Parameter(torch.ones(2))
+    wide.grad_dtype = torch.float64
     address = good.data_ptr()
     for others, chunk, error, message in [
         ([nn.Parameter(torch.ones(2).half())], None, RuntimeError, "FlatParameters"),
         ([memory[:3], memory[1:]], None, ValueError, "part of their memory"),
+        ([memory, memory[1::2]], None, ValueError, "part of their memory"),
+        ([torch.inference_mode()(torch.ones)(2)], None, ValueError, "inference"),
+        ([wide], None, RuntimeError, "grad_dtype"),
         ([sparse], None, RuntimeError, "sparse"),
         ([good * 2], None, ValueError, "no leaf"),
         ([], -1, ValueError, "chunk"),

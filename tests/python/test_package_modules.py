@@ -1,5 +1,6 @@
 """convert_module, to_empty and load_into, each beside PyTorch's own."""
 
+import json
 import weakref
 
 import pytest
@@ -127,6 +128,21 @@ def test_a_failed_conversion_changes_nothing():
     assert rt.convert_module(model, torch.float16, allow_overflow=True)[1].bias[0].isinf()
 
 
+def test_an_overflow_in_pytorchs_own_cast_is_refused_too():
+    for large in (Doubling(torch.tensor([1e9])), torch.tensor([0, 1e9]).to_sparse()):
+        model = nn.Linear(1, 1)
+        model.register_buffer("large", large)
+        with pytest.raises(OverflowError, match="large"):
+            rt.convert_module(model, torch.float16)
+        assert model.weight.dtype == model.large.dtype == torch.float32
+
+
+def test_views_of_separate_meta_tensors_are_not_tied():
+    model = nn.ParameterList(torch.empty(4, device="meta")[2:] for _ in range(2))
+    rt.to_empty(model, "cpu")
+    assert model[0].data_ptr() != model[1].data_ptr()
+
+
 @pytest.mark.usefixtures("policy")
 def test_unusual_modules_convert():
     class OwnApply(nn.Linear):
@@ -208,6 +224,26 @@ def test_loading_writes_in_place_and_autograd_notices(tmp_path):
     assert_equal(view, whole[3:])
     with pytest.raises(RuntimeError, match="modified by an inplace"):
         loss.backward()
+
+
+def test_options_hold_for_every_read_of_a_load(tmp_path):
+    a, b = torch.randn(2), torch.randn(2)
+    model = nn.ParameterDict({"a": torch.zeros(2), "b": torch.zeros(2).bfloat16()})
+    path = save({"a": a, "b": b}, tmp_path / "w.safetensors")
+    rt.load_into(model, path, rename=iter(["a=>c", "b=>a", "c=>b"]), dtype=torch.bfloat16)
+    assert_equal(model.state_dict(), {"a": b.bfloat16().float(), "b": a.bfloat16()})
+
+
+def test_loading_dequantises(tmp_path):
+    weight, scale = torch.randn(2, 4).to(torch.float8_e4m3fn), torch.tensor([[2.0, 3.0]])
+    save({"0.weight": weight, "0.weight_scale_inv": scale}, tmp_path / "model.safetensors")
+    config = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [2, 2]}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    model = nn.Sequential(nn.Linear(4, 2, bias=False))
+    with pytest.raises(NotImplementedError, match="without its scale"):
+        rt.load_into(model, tmp_path, strict=False)
+    rt.load_into(model, tmp_path, dtype="f32")
+    assert_equal(model[0].weight.data, weight.float() * scale.repeat_interleave(2, 1))
 
 
 def test_unusual_modules_load(tmp_path):

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import gc
+import pickle
 import sys
 import weakref
 
@@ -43,6 +44,14 @@ def test_agrees_with_optree(nested):
 def test_structures_differ_by_type_key_and_shape():
     trees = [[1, 2], (1, 2), Pair(1, 2), {"a": 1, "b": 2}, {"b": 1, "a": 2}, [1, None], [[1], 2]]
     assert len({tree.flatten(item)[1] for item in trees}) == len(trees)
+
+
+def test_a_structure_is_pickled():
+    structure = tree.flatten({"b": [1, None], "a": ((), 2)})[1]
+    assert pickle.loads(pickle.dumps(structure)).unflatten("xy") == {
+        "b": ["x", None],
+        "a": ((), "y"),
+    }
 
 
 def test_holes():

@@ -129,6 +129,29 @@ def test_a_kept_plan_follows_its_tensors():
             plan.run()
 
 
+@pytest.mark.parametrize("source", [torch.tensor([1e9]), torch.tensor([-1e9j]).conj().imag])
+def test_a_copy_overflows_only_if_allowed(source):
+    """The second source is out of the engine's reach."""
+    half = torch.zeros(1).half()
+    with pytest.raises(OverflowError, match="allow_overflow"):
+        rt.CopyPlan.gather([source], half).run()
+    with pytest.raises(OverflowError):
+        rt.vector_to_parameters(source, [half.zero_()], copy=True)
+    assert half.item() == 0
+    rt.vector_to_parameters(source, params=[half], copy=True, allow_overflow=True)
+    assert_equal(half, source.half())
+
+
+def test_lazy_signs_are_never_dropped():
+    z, vector = torch.tensor([1j]), torch.zeros(1, dtype=torch.complex64)
+    plan = rt.CopyPlan.gather([z], vector)
+    z.data = z.conj()
+    plan.run()
+    assert vector.item() == -1j
+    with pytest.raises(BufferError, match="lazy sign"):
+        retensor.Tensor(z.imag)
+
+
 def test_nested_map_beside_the_original():
     Pair = collections.namedtuple("Pair", "a b")
     nested = [Pair(torch.ones(1), None), {"z": (), "a": (torch.zeros(1),)}]

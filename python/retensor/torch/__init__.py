@@ -10,7 +10,7 @@ from torch.__future__ import (
 from ._convert import convert_module, to_empty
 from ._flat import FlatParameters, flatten_params, flatten_tensors
 from ._inputs import clone_inputs, convert_cuda, do_input_map, to_device
-from ._load import IncompatibleKeys, load_into
+from ._load import load_into
 from ._vector import (
     CopyPlan,
     parameters_to_vector,
@@ -18,6 +18,7 @@ from ._vector import (
     vector_to_parameter_list,
     vector_to_parameters,
 )
+from ._walk import IncompatibleKeys
 
 __all__ = [
     "CopyPlan",

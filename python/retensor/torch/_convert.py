@@ -9,8 +9,8 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from .. import tree
-from ._engine import Copies, is_ordinary
-from ._replace import Held, Policy, Replacement, census, choose_policy, policy_for, replace_all
+from ._engine import PLAIN_TYPES, Copies, collector_paused, is_ordinary
+from ._replace import Census, Changes, Policy, choose_policy, policy_for
 from ._ties import find_owners, view_like
 
 M = TypeVar("M", bound=Module)
@@ -40,26 +40,30 @@ class _Converter:
         self._keeps_values = keeps_values
         self._copies = Copies(to_new_memory=True, allow_overflow=allow_overflow)
 
-    def dtype_for(self, tensor: Tensor) -> torch.dtype:
-        own = tensor.dtype
-        if self.dtype is None:
-            return own
-        # A real dtype would drop the imaginary part.
-        applies = own.is_floating_point or (own.is_complex and self.dtype.is_complex)
-        return self.dtype if applies else own
-
     def convert(self, tensor: Tensor, name: str, casts: bool = True) -> Tensor:
-        dtype = self.dtype_for(tensor) if casts else tensor.dtype
-        device = self.device or tensor.device
+        dtype = own = tensor.dtype
+        # A real dtype would drop the imaginary part.
+        if (
+            casts
+            and self.dtype
+            and (own.is_floating_point or (own.is_complex and self.dtype.is_complex))
+        ):
+            dtype = self.dtype
         if not self._keeps_values:
-            return torch.empty_like(tensor, dtype=dtype, device=device)
-        if dtype == tensor.dtype and device == tensor.device:
+            return torch.empty_like(tensor, dtype=dtype, device=self.device)
+        moves = self.device is not None and self.device != tensor.device
+        if dtype is own and not moves:
             return tensor
-        if tensor.is_meta and device.type != "meta":
+        if moves and tensor.is_meta:
             raise NotImplementedError(f"{name} is on meta, and has no values; use to_empty()")
         if not is_ordinary(tensor):
-            return tensor.to(device, dtype)
-        new = torch.empty_like(tensor, dtype=dtype, device=device)
+            new = tensor.to(self.device, dtype)
+            self._copies.check(tensor, new, name)
+            return new
+        if moves:
+            new = torch.empty_like(tensor, dtype=dtype, device=self.device)
+        else:  # Each keyword costs a sixth of the call.
+            new = torch.empty_like(tensor, dtype=dtype)
         self._copies.add(tensor, new, name)
         return new
 
@@ -67,38 +71,41 @@ class _Converter:
         self._copies.run()
 
 
-def _plan_changes(held: list[Held], converter: _Converter, policy: Policy) -> list[Replacement]:
-    changes = []
+def _plan_changes(census: Census, converter: _Converter, policy: Policy) -> Changes:
+    changes = Changes()
     converted: dict[int, Tensor] = {}
-    for item, owner in zip(held, find_owners([item.tensor for item in held]), strict=True):
-        old = item.tensor
+    owners = find_owners(census.tensors)
+    for (key, name), old, owner in zip(census.names.items(), census.tensors, owners, strict=True):
         if owner is old:
-            new = converted[id(old)] = converter.convert(old, item.name)
+            new = converted[key] = converter.convert(old, name)
         else:
             new = old if converted[id(owner)] is owner else view_like(converted[id(owner)], old)
-        old_grad = old.grad if item.is_parameter else None
-        grad = None if old_grad is None else converter.convert(old_grad, f"{item.name}.grad")
-        is_unchanged = new is old and grad is old_grad
-        if not is_unchanged or (item.is_parameter and policy == "overwrite"):
-            own_policy = policy_for(old, new, policy) if item.is_parameter else "overwrite"
-            changes.append(Replacement(item, new, grad, own_policy))
+        if key not in census.parameters:
+            if new is not old:
+                changes.add("overwrite", old, new)
+            continue
+        old_grad = old.grad
+        grad = None if old_grad is None else converter.convert(old_grad, f"{name}.grad")
+        if new is not old or grad is not old_grad or policy == "overwrite":
+            is_plain_cast = converter.device is None and type(old) in PLAIN_TYPES
+            changes.add(policy if is_plain_cast else policy_for(old, new, policy), old, new, grad)
     return changes
 
 
 def _convert_state(
-    optimizer: Optimizer, held: dict[int, Held], converter: _Converter
+    optimizer: Optimizer, names: dict[int, str], converter: _Converter
 ) -> dict[int, dict[str, Any]]:
     """The converted state of each of the module's parameters, by its id."""
     states = {}
     for group in optimizer.param_groups:
         counts_on_device = group.get("capturable") or group.get("fused")
         for param in group["params"]:
-            if id(param) not in held or param not in optimizer.state:
+            if id(param) not in names or param not in optimizer.state:
                 continue
             state = states[id(param)] = dict(optimizer.state[param])
             for key, value in state.items():
                 if key not in _COUNTERS or counts_on_device:
-                    name, casts = f"{key} of {held[id(param)].name}", key not in _COUNTERS
+                    name, casts = f"{key} of {names[id(param)]}", key not in _COUNTERS
                     leaves, structure = tree.flatten(value)
                     state[key] = structure.unflatten(
                         converter.convert(leaf, name, casts) if isinstance(leaf, Tensor) else leaf
@@ -118,50 +125,54 @@ def _retarget(
                 optimizer.state[new] = states[id(old)]
 
 
+def _has_own_apply(module: Module) -> bool:
+    return type(module)._apply not in (Module._apply, torch.nn.RNNBase._apply)
+
+
 def _run_own_apply(module: Module, convert: Callable[[Tensor], Tensor]) -> None:
     """Lets modules that override `_apply`, as FSDP's do, see to what else they hold.
 
     Their parameters are converted already, and under the default policy it leaves those alone.
     """
-    if type(module)._apply is Module._apply or type(module)._apply is torch.nn.RNNBase._apply:
+    if not _has_own_apply(module):
         for child in module.children():
             _run_own_apply(child, convert)
         return
-    done = census(module)
-    done_grads = {id(item.tensor.grad) for item in done.values() if item.is_parameter}
+    done = Census(module).names.keys() | {id(param.grad) for param in module.parameters()}
     flags = torch.__future__
     overwrite = flags.get_overwrite_module_params_on_conversion()
     swap = flags.get_swap_module_params_on_conversion()
     flags.set_overwrite_module_params_on_conversion(False)
     flags.set_swap_module_params_on_conversion(False)
     try:
-        module._apply(lambda t: t if id(t) in done or id(t) in done_grads else convert(t))
+        module._apply(lambda t: t if id(t) in done else convert(t))
     finally:
         flags.set_overwrite_module_params_on_conversion(overwrite)
         flags.set_swap_module_params_on_conversion(swap)
 
 
+@collector_paused()
 def _apply(
     module: Module, converter: _Converter, policy: Policy | None, optimizer: Optimizer | None
 ) -> None:
     if optimizer is not None and not isinstance(optimizer, Optimizer):
         raise TypeError(f"optimizer must be an Optimizer, not {type(optimizer).__name__}")
-    held = census(module)
+    census = Census(module)
     with torch.no_grad():
-        changes = _plan_changes(list(held.values()), converter, choose_policy(policy))
-        states = _convert_state(optimizer, held, converter) if optimizer else {}
+        changes = _plan_changes(census, converter, choose_policy(policy))
+        states = _convert_state(optimizer, census.names, converter) if optimizer else {}
         converter.fill()
-    successors = replace_all(module, changes)
+    successors = changes.commit(census)
     if optimizer:
-        old_ids = (id(change.held.tensor) for change in changes)
-        _retarget(optimizer, dict(zip(old_ids, successors, strict=True)), states)
+        _retarget(optimizer, successors, states)
 
     def convert_now(tensor: Tensor) -> Tensor:
         new = converter.convert(tensor, "an attribute")
         converter.fill()
         return new
 
-    _run_own_apply(module, convert_now)
+    if any(map(_has_own_apply, census.modules)):
+        _run_own_apply(module, convert_now)
 
 
 def convert_module(

@@ -1,10 +1,13 @@
 """Copies between PyTorch's tensors: by the engine where it can reach them, or else by PyTorch."""
 
+import contextlib
+import gc
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from .. import _core
 
@@ -75,23 +78,26 @@ def make_plan(
         return None
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """For work whose thousands of short-lived tensor objects would start full collections."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def mark_written(tensors: Iterable[Tensor]) -> None:
     """Lets autograd notice a write that it did not see."""
     torch.autograd.graph.increment_version(tensors)
 
 
-def check_overflow(source: Tensor, result: Tensor, name: str) -> None:
-    """The engine's check, for a cast that PyTorch has made."""
-    if source.dtype == result.dtype or result.is_meta or not result.is_floating_point():
-        return
-    if not is_ordinary(source) or not is_ordinary(result) or source.element_size() == 1:
-        return
-    wide = result.float() if result.element_size() == 1 else result
-    if (~wide.isfinite() & source.isfinite().to(wide.device)).any():
-        raise OverflowError(
-            f"tensor '{name}': a finite value overflows {result.dtype}; "
-            "`allow_overflow=True` permits that"
-        )
+def _finite_count(tensor: Tensor) -> int:
+    values = tensor if tensor.layout is torch.strided else tensor.to_sparse().coalesce().values()
+    return int((values.float() if values.element_size() == 1 else values).isfinite().sum())
 
 
 class Copies:
@@ -100,16 +106,24 @@ class Copies:
     def __init__(self, *, to_new_memory: bool, allow_overflow: bool = False) -> None:
         self._to_new_memory = to_new_memory
         self._allow_overflow = allow_overflow
-        self._copies: list[_Copy] = []
+        self._sources: list[Tensor] = []
+        self._targets: list[Tensor] = []
+        self._names: list[str] = []
 
     def add(self, source: Tensor, target: Tensor, name: str = "(unnamed)") -> None:
-        self._copies.append((source, target, name))
+        self._sources.append(source)
+        self._targets.append(target)
+        self._names.append(name)
 
     def run(self) -> None:
+        columns = self._sources, self._targets, self._names
+        self._sources, self._targets, self._names = [], [], []
+        if self._copy_by_engine(*columns, self._to_new_memory):
+            return
         on_host: list[_Copy] = []
         uploads: list[_Copy] = []
         others: list[_Copy] = []
-        for copy in self._copies:
+        for copy in zip(*columns, strict=True):
             source, target, _ = copy
             if not source.is_cpu or target.is_meta:
                 others.append(copy)
@@ -117,37 +131,66 @@ class Copies:
                 on_host.append(copy)
             else:
                 (uploads if is_ordinary(source) and is_ordinary(target) else others).append(copy)
-        self._copies = []
         with torch.no_grad():
             self._copy_on_host(on_host, self._to_new_memory)
             self.upload(uploads)
             self._copy_by_torch(others)
 
+    def check(self, source: Tensor, result: Tensor, name: str) -> None:
+        """The engine's check for overflow, for a cast that PyTorch has made."""
+        if self._allow_overflow or source.dtype == result.dtype or is_watched():
+            return
+        # Each rank checks its own part. Other wrappers may have no values to look at.
+        source, result = (getattr(t, "_local_tensor", t) for t in (source, result))
+        if result.is_meta or not result.is_floating_point() or is_lazy(source):
+            return
+        has_values = all(
+            type(t).__torch_dispatch__ is Tensor.__torch_dispatch__ for t in (source, result)
+        )
+        if has_values and not source.is_quantized and _finite_count(result) < _finite_count(source):
+            raise OverflowError(
+                f"tensor '{name}': a finite value overflows {result.dtype}; "
+                "`allow_overflow=True` permits that"
+            )
+
     def _copy_by_torch(self, copies: list[_Copy]) -> None:
         for source, target, name in copies:
             target.copy_(source)
-            if not self._allow_overflow:
-                check_overflow(source, target, name)
+            self.check(source, target, name)
+
+    def _copy_by_engine(
+        self,
+        sources: Sequence[Tensor],
+        targets: Sequence[Tensor],
+        names: Sequence[str],
+        is_new: bool,
+    ) -> bool:
+        """False, with nothing copied, unless the engine can make them all."""
+        if not sources:
+            return True
+        read = reach(sources)
+        written = read and reach(targets)
+        plan = make_plan("copy", read, written, self._allow_overflow)
+        if not (read and written and plan):
+            return False
+        if is_new:
+            written.ask_for_huge_pages()
+        else:
+            mark_written(targets)
+        with contextlib.suppress(OverflowError):
+            plan.run()
+            return True
+        # Naming thousands of tensors is worth its time only now, for the same failure's message.
+        written.set_names(list(names))
+        _core.Plan("copy", read, written, {}).run()
+        return True
 
     def _copy_on_host(self, copies: list[_Copy], is_new: bool) -> None:
-        if not copies:
-            return
-        sources, targets, names = zip(*copies, strict=True)
-        read, written = reach(sources), reach(targets)
-        if read and written:
-            read.set_names(list(names))
-            written.set_names(list(names))
-            if is_new:
-                written.ask_for_huge_pages()
-        plan = make_plan("copy", read, written, self._allow_overflow)
-        if plan is None:
+        sources, targets, names = ([copy[i] for copy in copies] for i in range(3))
+        if not self._copy_by_engine(sources, targets, names, is_new):
             # A source may be another copy's target, so read all before writing any.
             safe = copies if is_new else [(source.clone(), to, name) for source, to, name in copies]
             self._copy_by_torch(safe)
-            return
-        if not is_new:
-            mark_written(targets)
-        plan.run()
 
     def upload(self, copies: list[_Copy]) -> None:
         """Packs and casts on the host, since each transfer has a high fixed cost."""

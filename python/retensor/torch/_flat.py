@@ -14,6 +14,17 @@ from ._gradients import Gradients, Member, release_from_flat
 from ._ties import dense_strides, find_owners, view_like
 
 
+def _check_gradient(tensor: Tensor, name: str) -> None:
+    if tensor.is_inference() or torch.is_inference_mode_enabled():
+        raise ValueError(f"{name} can have no flat gradient in or from inference mode")
+    if not tensor.is_leaf:
+        raise ValueError(f"{name} is no leaf, so it has no gradient of its own")
+    if tensor.grad is not None and not is_ordinary(tensor.grad):
+        raise MismatchError(f"{name} has a sparse gradient")
+    if getattr(tensor, "grad_dtype", None) not in (None, tensor.dtype):
+        raise MismatchError(f"{name} is {tensor.dtype}, but has the grad_dtype {tensor.grad_dtype}")
+
+
 def _checked(tensors: Iterable[Tensor], name: str, with_grads: bool) -> list[Tensor]:
     """The distinct objects in `tensors`, once all are known to be fit for flattening."""
     distinct = list({id(tensor): tensor for tensor in tensor_list(tensors, name)}.values())
@@ -23,10 +34,8 @@ def _checked(tensors: Iterable[Tensor], name: str, with_grads: bool) -> list[Ten
         is_wrapper = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
         if is_wrapper or not is_ordinary(tensor.detach()):
             raise TypeError(f"{name}[{index}] is no plain strided tensor")
-        if with_grads and not tensor.is_leaf:
-            raise ValueError(f"{name}[{index}] is no leaf, so it has no gradient of its own")
-        if with_grads and tensor.grad is not None and not is_ordinary(tensor.grad):
-            raise MismatchError(f"{name}[{index}] has a sparse gradient")
+        if with_grads:
+            _check_gradient(tensor, f"{name}[{index}]")
     return distinct
 
 
@@ -35,9 +44,12 @@ class _EmptyError(ValueError, IndexError):
 
 
 def _refuse_overlaps(owners: list[Tensor]) -> None:
-    dense = [t for t in owners if t.data_ptr() and t.numel() and t.stride() == dense_strides(t)]
-    for one, other in itertools.pairwise(sorted(dense, key=Tensor.data_ptr)):
-        if one.data_ptr() + one.nbytes > other.data_ptr():
+    """Tensors with gaps may interleave, as columns do, so only a dense one claims its range."""
+    placed = [tensor for tensor in owners if tensor.numel() and not tensor.is_meta]
+    claims = [(t.data_ptr(), t.stride() != dense_strides(t), t) for t in placed]
+    claims.sort(key=lambda claim: claim[:2])
+    for (start, has_gaps, one), (next_start, _, other) in itertools.pairwise(claims):
+        if next_start < start + (1 if has_gaps else one.nbytes):
             raise ValueError(
                 f"tensors of the shapes {tuple(one.shape)} and {tuple(other.shape)} share only "
                 "part of their memory, which flattening would separate"
@@ -58,7 +70,7 @@ class _Group:
         self.offsets = [start_of[id(owner)] for owner in self.owners]
 
         self.weights = tensors[0].detach().new_empty(-(-used // step) * step)
-        self.weights[used:].zero_()
+        self.weights[used:].view(torch.uint8).zero_()  # Not every dtype can be filled.
         copies = Copies(to_new_memory=True)
         for owner, start in zip(distinct, starts, strict=True):
             copies.add(owner, view_like(self.weights, owner, start))

@@ -23,10 +23,12 @@ class Member:
 
     def __init__(self, param: Tensor, owner: Tensor, view: Tensor) -> None:
         self.param, self.owner, self.view = param, owner, view
-        self.address = param.data_ptr()
+        self._distance = view.storage_offset() * view.element_size()
 
-    def has_moved(self) -> bool:
-        return bool(self.param.data_ptr() != self.address)
+    def has_left(self, flat: Tensor) -> bool:
+        """Addresses are relative, since `share_memory_()` moves the whole buffer."""
+        distance = self.param.data_ptr() - flat.data_ptr()
+        return bool(distance != self._distance and self.param.numel())
 
     def adopt_grad(self) -> None:
         grad = self.param.grad
@@ -124,7 +126,7 @@ class Gradients:
         if backward_pass == self._backward_pass:
             return
         self._backward_pass = backward_pass
-        if any(member.has_moved() for member in self._owners.values()):
+        if any(member.has_left(self._flat) for member in self._owners.values()):
             self.release("a flattened parameter has been converted or rebound")
             return
         # An unused parameter keeps None, so that optimizers skip it as usual. But among several
@@ -157,7 +159,8 @@ def _has_peers() -> bool:
 def release_from_flat(tensors: Iterable[Tensor], reason: str | None = None) -> None:
     """Lets go of the flat gradients that follow any of `tensors`."""
     for tensor in tensors:
-        hooks = tensor._post_accumulate_grad_hooks
-        for hook in list(hooks.values()) if hooks else ():
+        if not (hooks := tensor._post_accumulate_grad_hooks):
+            continue
+        for hook in list(hooks.values()):
             if isinstance(hook, _AfterHook) and (gradients := hook.gradients()):
                 gradients.release(reason)

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from .. import tree
 from ._convert import Device, M, convert_module, resolve_device
-from ._engine import Copies, is_ordinary
+from ._engine import PLAIN_TYPES, Copies, is_ordinary
 
 # Below this, PyTorch's own clone is done before the engine would have read the two tensors.
-_LARGE_BYTES = 1 << 20
+_LARGE_COUNT = 1 << 18
 
 
 def _tensors_in(inputs: Any, accepted: str | None) -> tuple[list[Tensor], tree.Structure]:
@@ -34,15 +34,18 @@ def clone_inputs(args: Any) -> Any:
     copies = Copies(to_new_memory=True)
 
     def clone(tensor: Tensor) -> Tensor:
-        if not (is_ordinary(tensor) and tensor.nbytes >= _LARGE_BYTES and tensor.is_cpu):
+        if type(tensor) not in PLAIN_TYPES:
             return tensor.detach().clone()
+        if not (tensor.numel() >= _LARGE_COUNT and is_ordinary(tensor) and tensor.is_cpu):
+            return tensor.clone()
         new = torch.empty_like(tensor)
         copies.add(tensor, new)
         return new
 
-    clones = list(map(clone, tensors))
     grads = [t.grad if t.is_leaf or t.retains_grad else None for t in tensors]
-    grads = [None if grad is None else clone(grad) for grad in grads]
+    with torch.no_grad():
+        clones = list(map(clone, tensors))
+        grads = [None if grad is None else clone(grad) for grad in grads]
     copies.run()
     for source, new, grad in zip(tensors, clones, grads, strict=True):
         new.requires_grad = source.requires_grad

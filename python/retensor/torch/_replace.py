@@ -4,7 +4,7 @@ import contextlib
 import copyreg
 import weakref
 from collections.abc import Iterator
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Literal, TypeAlias, get_args
 
 import torch
 from torch import Tensor
@@ -28,31 +28,37 @@ def choose_policy(policy: Policy | None) -> Policy:
     return policy
 
 
-class Held(NamedTuple):
-    """A tensor object, and every slot of the module that holds it."""
-
-    tensor: Tensor
-    name: str
-    is_parameter: bool
-    slots: list[tuple[dict[str, Tensor | None], str]]
-
-
-def census(module: Module) -> dict[int, Held]:
-    """The module's parameters and buffers, by the id of each."""
+def check_module(module: Module) -> None:
     if not isinstance(module, Module):
         raise TypeError(f"module must be a torch.nn.Module, not {type(module).__name__}")
-    held: dict[int, Held] = {}
-    for prefix, child in module.named_modules():
-        for table in (child._parameters, child._buffers):
-            for key, tensor in table.items():
-                if tensor is None:
-                    continue
-                if id(tensor) not in held:
-                    name = f"{prefix}.{key}" if prefix else key
-                    is_parameter = table is child._parameters or isinstance(tensor, Parameter)
-                    held[id(tensor)] = Held(tensor, name, is_parameter, [])
-                held[id(tensor)].slots.append((table, key))
-    return held
+
+
+class Census:
+    """A module's distinct tensor objects. `names` and `parameters` go by the id of each."""
+
+    def __init__(self, module: Module) -> None:
+        check_module(module)
+        self.modules: list[Module] = []
+        self.tensors: list[Tensor] = []
+        self.names: dict[int, str] = {}
+        self.parameters: set[int] = set()
+        for path, child in module.named_modules():
+            self.modules.append(child)
+            prefix = f"{path}." if path else ""
+            for table in (child._parameters, child._buffers):
+                for key, tensor in table.items():
+                    if tensor is not None and id(tensor) not in self.names:
+                        self.names[id(tensor)] = prefix + key
+                        self.tensors.append(tensor)
+            self.parameters.update(map(id, child._parameters.values()))
+
+    def put(self, successors: dict[int, Tensor]) -> None:
+        """Puts new objects in every slot that holds the old ones."""
+        for child in self.modules if successors else ():
+            for table in (child._parameters, child._buffers):
+                for key, tensor in list(table.items()):
+                    if id(tensor) in successors:
+                        table[key] = successors[id(tensor)]
 
 
 def _is_wrapper(tensor: Tensor) -> bool:
@@ -64,11 +70,11 @@ def _is_wrapper(tensor: Tensor) -> bool:
 
 def policy_for(old: Tensor, new: Tensor, policy: Policy) -> Policy:
     """What PyTorch allows: `.data` can neither cross to or from meta, nor reach into a wrapper."""
-    if _is_wrapper(old) and policy == "set_data":
+    if policy != "set_data":
+        return policy
+    if type(old) not in PLAIN_TYPES and _is_wrapper(old):
         return "swap"
-    if policy == "set_data" and not torch._has_compatible_shallow_copy_type(old, new):
-        return "overwrite"
-    return policy
+    return policy if torch._has_compatible_shallow_copy_type(old, new) else "overwrite"
 
 
 def _successor(old: Tensor, data: Tensor) -> Tensor:
@@ -92,57 +98,38 @@ def _why_unswappable(tensor: Tensor, holders: int) -> str | None:
     return "a view or a graph holds it" if tensor._use_count() > holders else None
 
 
-class Replacement(NamedTuple):
-    held: Held
-    data: Tensor
-    grad: Tensor | None
-    policy: Policy
-
-
-def _check_swap(change: Replacement) -> None:
-    old, name = change.held.tensor, change.held.name
+def _check_swap(name: str, old: Tensor, data: Tensor, grad: Tensor | None) -> None:
     if reason := _why_unswappable(old, 1):
         raise RuntimeError(f"Couldn't swap {name}: {reason}")
-    if change.grad is not None and (reason := _why_unswappable(old.grad, 2)):
+    if grad is not None and (reason := _why_unswappable(old.grad, 2)):
         raise RuntimeError(f"Couldn't swap {name}.grad: {reason}")
     slots_of = copyreg._slotnames  # type: ignore[attr-defined]
-    if set(slots_of(type(old))) != set(slots_of(type(_successor(old, change.data)))):
+    if set(slots_of(type(old))) != set(slots_of(type(_successor(old, data)))):
         raise RuntimeError(f"Couldn't swap {name}: its replacement has other slots")
 
 
-def _swap(old: Tensor, change: Replacement, swapped_grads: set[int]) -> None:
+def _swap(old: Tensor, data: Tensor, new_grad: Tensor | None, swapped_grads: set[int]) -> None:
     grad, old.grad = old.grad, None
-    torch.utils.swap_tensors(old, _successor(old, change.data))
-    if change.grad is None:
+    torch.utils.swap_tensors(old, _successor(old, data))
+    if new_grad is None:
         return
     if id(grad) not in swapped_grads and grad._use_count() == 1:
         swapped_grads.add(id(grad))
-        torch.utils.swap_tensors(grad, _successor(grad, change.grad))
+        torch.utils.swap_tensors(grad, _successor(grad, new_grad))
     old.grad = grad
 
 
-def _commit(change: Replacement, swapped_grads: set[int]) -> Tensor:
-    old = change.held.tensor
-    if change.policy == "swap":
-        _swap(old, change, swapped_grads)
-        return old
-    if change.policy == "set_data":
-        old.data = change.data
-        if change.grad is not None:
-            old.grad.data = change.grad
-        return old
-    new = _successor(old, change.data)
-    if change.grad is not None:
-        new.grad = change.grad.detach().requires_grad_(old.grad.requires_grad)
-    for table, key in change.held.slots:
-        table[key] = new
+def _overwritten(old: Tensor, data: Tensor, grad: Tensor | None) -> Tensor:
+    new = _successor(old, data)
+    if grad is not None:
+        new.grad = grad.detach().requires_grad_(old.grad.requires_grad)
     return new
 
 
 @contextlib.contextmanager
-def _recurrent_weights_unlisted(module: Module) -> Iterator[None]:
+def _recurrent_weights_unlisted(modules: list[Module]) -> Iterator[None]:
     """Recurrent layers list their weights, with weak references that would forbid a swap."""
-    layers = [child for child in module.modules() if isinstance(child, torch.nn.RNNBase)]
+    layers = [child for child in modules if isinstance(child, torch.nn.RNNBase)]
     for layer in layers:
         layer._flat_weight_refs = []
     try:
@@ -152,14 +139,34 @@ def _recurrent_weights_unlisted(module: Module) -> Iterator[None]:
             layer._init_flat_weights()
 
 
-def replace_all(module: Module, changes: list[Replacement]) -> list[Tensor]:
-    """Makes every change or none, and returns the objects that the module then holds."""
-    with _recurrent_weights_unlisted(module):
-        for change in changes:
-            if change.policy == "swap":
-                _check_swap(change)
-        release_from_flat(
-            (change.held.tensor for change in changes), "a flattened parameter is being replaced"
-        )
-        swapped_grads: set[int] = set()
-        return [_commit(change, swapped_grads) for change in changes]
+class Changes:
+    """Tensors, with the new memory for them and for their gradients."""
+
+    def __init__(self) -> None:
+        self._by_policy: dict[Policy, list[tuple[Tensor, Tensor, Tensor | None]]] = {
+            policy: [] for policy in get_args(Policy)
+        }
+
+    def add(self, policy: Policy, old: Tensor, data: Tensor, grad: Tensor | None = None) -> None:
+        self._by_policy[policy].append((old, data, grad))
+
+    def commit(self, census: Census) -> dict[int, Tensor]:
+        """Makes every change or none. Returns the new objects, by the ids of the old ones."""
+        changes = self._by_policy
+        with _recurrent_weights_unlisted(census.modules):
+            for change in changes["swap"]:
+                _check_swap(census.names[id(change[0])], *change)
+            successors = {id(change[0]): _overwritten(*change) for change in changes["overwrite"]}
+            release_from_flat(
+                [change[0] for alike in changes.values() for change in alike],
+                "a flattened parameter is being replaced",
+            )
+            swapped_grads: set[int] = set()
+            for change in changes["swap"]:
+                _swap(*change, swapped_grads)
+            for old, data, grad in changes["set_data"]:
+                old.data = data
+                if grad is not None:
+                    old.grad.data = grad
+            census.put(successors)
+        return successors

@@ -1,4 +1,4 @@
-"""What `load_into` reads from: a checkpoint, or tensors in memory."""
+"""What `load_into` reads from: values in memory, and tensors that are still in a checkpoint."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import _arrays, _core
-from .._checkpoint import Source, handle_of
+from .._checkpoint import Checkpoint, Source, handle_of
 from .._options import LoadOptions, integers, prepare, text
 from .._report import log_notes
 from ._engine import Copies, reach
@@ -22,55 +22,30 @@ _DTYPES = {
 }  # fmt: skip
 
 
-class Entry(NamedTuple):
-    dtype: torch.dtype | None  # None if PyTorch has no such dtype, or the value is no tensor.
+class Stored(NamedTuple):
+    """A tensor that has not been read, and its name in the checkpoint."""
+
+    key: str
+    dtype: torch.dtype
     shape: tuple[int, ...]
 
 
 class Read(NamedTuple):
-    """Fill `target` from the tensor `name`, or from the box round `shard`."""
+    """Fill `target` from `value`, or from its box round `shard`. `name` is for errors."""
 
     name: str
+    value: Tensor | Stored
     target: Tensor
     shard: Shard | None
 
 
-def _entry_of(tensor: _core.Tensor) -> Entry:
+def _describe(key: str, tensor: _core.Tensor) -> Stored | None:
+    """None if PyTorch has no such dtype."""
     shape = tensor.shape
     if tensor.dtype == "F4" and shape:  # PyTorch counts pairs.
         shape = (*shape[:-1], shape[-1] // 2)
-    return Entry(getattr(torch, _DTYPES.get(tensor.dtype, "none"), None), shape)
-
-
-class FileSource:
-    def __init__(self, src: Source, options: Mapping[str, Any], **place: Any) -> None:
-        self._options, self._place = options, place
-        self._handle = handle_of(src, self._prepared())
-        tensors, _ = _core.load(self._handle, True, self._prepared())
-        self.entries = {name: _entry_of(tensor) for name, tensor in tensors.items()}
-
-    def _prepared(self) -> dict[str, Any]:
-        return prepare(self._options, LoadOptions, **self._place)
-
-    def in_memory(self, name: str) -> Any:
-        return None
-
-    def can_fill(self, targets: list[Tensor]) -> bool:
-        return reach(targets) is not None
-
-    def read(self, reads: list[Read], to_new_memory: bool) -> None:
-        if not reads:
-            return
-        targets = reach([read.target for read in reads])
-        if targets is None:
-            raise NotImplementedError("a checkpoint cannot be read while PyTorch is tracing")
-        if to_new_memory:
-            targets.ask_for_huge_pages()
-        places = [
-            (text("name", name), integers("start", shard.start) if shard else None)
-            for name, _, shard in reads
-        ]
-        log_notes(_core.load_into(self._handle, targets, places, self._prepared())["notes"])
+    dtype = getattr(torch, _DTYPES.get(tensor.dtype, "none"), None)
+    return None if dtype is None else Stored(key, dtype, shape)
 
 
 def _named_values(tree: Mapping[Any, Any], prefix: str, out: dict[str, Any]) -> None:
@@ -86,34 +61,63 @@ def _named_values(tree: Mapping[Any, Any], prefix: str, out: dict[str, Any]) -> 
             out[name] = value
 
 
-class MemorySource:
-    def __init__(self, src: Mapping[Any, Any], options: Mapping[str, Any], **place: Any) -> None:
-        given = {key for key, value in {**options, **place}.items() if value is not None}
-        for name in given - {"allow_overflow"}:
-            raise TypeError(f"{name} is for checkpoints, and src is a dict")
-        self._allow_overflow = bool(options.get("allow_overflow"))
-        self._values: dict[str, Any] = {}
-        _named_values(src, "", self._values)
-        self.entries = {
-            name: Entry(value.dtype, tuple(value.shape))
-            if isinstance(value, Tensor)
-            else Entry(None, ())
-            for name, value in self._values.items()
-        }
+class State:
+    """A source's `values` by name, and PyTorch's `metadata` for each module."""
 
-    def in_memory(self, name: str) -> Any:
-        return self._values[name]
+    def __init__(
+        self, src: Source | Mapping[str, Any], options: Mapping[str, Any], **more: Any
+    ) -> None:
+        self.values: dict[str, Any] = {}
+        self.metadata: Mapping[str, Any] = getattr(src, "_metadata", None) or {}
+        self.allow_overflow = bool(options.get("allow_overflow"))
+        self.is_cast = more.get("dtype") is not None
+        if isinstance(src, Mapping) and not isinstance(src, Checkpoint):
+            for name, value in {**options, **more}.items():
+                if value is not None and name != "allow_overflow":
+                    raise TypeError(f"{name} is for checkpoints, and src is a dict")
+            _named_values(src, "", self.values)
+            return
+        self._options = prepare(options, LoadOptions, **more)
+        self._handle = handle_of(src, self._options)
+        self._logged: set[str] = set()
+        tensors, report = _core.load(self._handle, True, self._options)
+        self._log(report["notes"])
+        self.values = {name: _describe(name, tensor) for name, tensor in tensors.items()}
 
-    def can_fill(self, targets: list[Tensor]) -> bool:
-        return True
+    def _log(self, notes: tuple[str, ...]) -> None:
+        """A load may read several times, and each read repeats the source's notes."""
+        log_notes(note for note in notes if note not in self._logged)
+        self._logged.update(notes)
+
+    def fetch(self, stored: Stored) -> Tensor:
+        tensor = torch.empty(stored.shape, dtype=stored.dtype, device="cpu")
+        self.read([Read(stored.key, stored, tensor, None)], to_new_memory=True)
+        return tensor
 
     def read(self, reads: list[Read], to_new_memory: bool) -> None:
-        copies = Copies(to_new_memory=to_new_memory, allow_overflow=self._allow_overflow)
-        for name, target, shard in reads:
-            source = self._values[name].detach()
-            if shard and is_dtensor(source):
-                source = source.to_local()
-            elif shard:
-                source = shard.box_of(source)
+        copies = Copies(to_new_memory=to_new_memory, allow_overflow=self.allow_overflow)
+        from_files: dict[str, Read] = {}
+        for read in reads:
+            name, value, target, shard = read
+            if isinstance(value, Stored) and from_files.setdefault(value.key, read) is read:
+                continue
+            # The engine gives a name one destination, but a hook can give it two.
+            source = self.fetch(value) if isinstance(value, Stored) else value.detach()
+            if shard:
+                source = source.to_local() if is_dtensor(source) else shard.box_of(source)
             copies.add(source if source.dim() == target.dim() else source[0], target, name)
+        if from_files:
+            self._stream(from_files, to_new_memory)
         copies.run()
+
+    def _stream(self, reads: dict[str, Read], to_new_memory: bool) -> None:
+        targets = reach([read.target for read in reads.values()])
+        if targets is None:
+            raise NotImplementedError("a checkpoint cannot be read while PyTorch is tracing")
+        if to_new_memory:
+            targets.ask_for_huge_pages()
+        places = [
+            (text("name", key), integers("start", read.shard.start) if read.shard else None)
+            for key, read in reads.items()
+        ]
+        self._log(_core.load_into(self._handle, targets, places, self._options)["notes"])

@@ -5,14 +5,25 @@ from collections.abc import Hashable, Sequence
 import torch
 from torch import Tensor
 
-from ._engine import is_ordinary
+from ._engine import PLAIN_TYPES, is_ordinary
 
 
 def _start(tensor: Tensor) -> Hashable:
     if not is_ordinary(tensor) or not tensor.numel():
         return None
     # Meta has no addresses, but it does have storages.
-    return tensor.data_ptr() or (tensor.untyped_storage()._cdata, tensor.storage_offset())
+    address = 0 if tensor.is_meta else tensor.data_ptr()
+    return address or (tensor.untyped_storage()._cdata, tensor.storage_offset())
+
+
+def _all_start_apart(tensors: Sequence[Tensor]) -> bool:
+    """The usual case, which takes a twentieth of the time to tell."""
+    if not PLAIN_TYPES.issuperset(map(type, tensors)):
+        return False
+    try:
+        return len(set(map(Tensor.data_ptr, tensors))) == len(tensors)
+    except RuntimeError:  # A sparse tensor has no address.
+        return False
 
 
 def _elements(tensor: Tensor, in_any_order: bool) -> Hashable:
@@ -26,6 +37,8 @@ def find_owners(tensors: Sequence[Tensor], in_any_order: bool = True) -> list[Te
 
     With `in_any_order`, a weight and its transpose count as the same.
     """
+    if _all_start_apart(tensors):
+        return list(tensors)
     owners = []
     by_start: dict[Hashable, list[Tensor]] = {}
     for tensor in tensors:

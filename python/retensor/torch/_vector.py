@@ -8,7 +8,17 @@ from torch import Tensor
 
 from .. import _core
 from .._errors import MismatchError
-from ._engine import Copies, PlanKind, cut, make_plan, mark_written, reach, tensor_list
+from ._engine import (
+    Copies,
+    PlanKind,
+    collector_paused,
+    cut,
+    is_watched,
+    make_plan,
+    mark_written,
+    reach,
+    tensor_list,
+)
 
 
 def _gather(tensors: list[Tensor], sources: _core.Batch, length: int) -> Tensor:
@@ -66,9 +76,9 @@ _WHOLE_DTYPES = {
 }
 
 
-def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
+def parameters_to_vector(params: Iterable[Tensor]) -> Tensor:
     """A new vector of the parameters. It is differentiable, and promotes as `torch.cat` does."""
-    return _to_vector(tensor_list(parameters, "parameters"))
+    return _to_vector(tensor_list(params, "params"))
 
 
 def tensor_list_to_vector(tensors: Iterable[Tensor]) -> Tensor:
@@ -90,30 +100,50 @@ def _checked_vector(vec: Tensor, tensors: list[Tensor], strict: bool) -> Tensor:
 
 
 def vector_to_parameter_list(
-    vec: Tensor, parameters: Iterable[Tensor], *, strict: bool = True
+    vec: Tensor, params: Iterable[Tensor], *, strict: bool = True
 ) -> list[Tensor]:
     """Views of `vec`, outside autograd, with the shapes of the parameters, which are untouched."""
-    tensors = tensor_list(parameters, "parameters")
+    tensors = tensor_list(params, "params")
     return cut(_checked_vector(vec, tensors, strict).detach(), tensors)
 
 
-def vector_to_parameters(
-    vec: Tensor, parameters: Iterable[Tensor], *, copy: bool = False, strict: bool = True
-) -> None:
-    """Rebinds the parameters to the memory of `vec`; or, with `copy`, casts it into their own."""
-    tensors = tensor_list(parameters, "parameters")
-    if copy:
-        CopyPlan.scatter(vec, tensors, strict=strict).run()
+def _copy_into(vec: Tensor, tensors: list[Tensor], allow_overflow: bool) -> None:
+    if allow_overflow or all(tensor.dtype == vec.dtype for tensor in tensors):
+        CopyPlan.scatter(vec, tensors, strict=False, allow_overflow=allow_overflow).run()
         return
-    views = vector_to_parameter_list(vec, tensors, strict=strict)
+    # Casting first keeps half a copy out of the model.
+    cast = [torch.empty_like(tensor) for tensor in tensors]
+    CopyPlan.scatter(vec, cast, strict=False).run()
+    CopyPlan(cast, tensors).run()
+
+
+@collector_paused()
+def _rebind(vec: Tensor, tensors: list[Tensor]) -> None:
     can_have_grad = vec.is_floating_point() or vec.is_complex()
     for index, tensor in enumerate(tensors):
         if not can_have_grad and tensor.requires_grad:
             raise MismatchError(f"parameter {index} requires a gradient, so cannot be {vec.dtype}")
         if not torch._has_compatible_shallow_copy_type(tensor, vec):
             raise MismatchError(f"parameter {index} on {tensor.device} cannot be on {vec.device}")
-    for tensor, view in zip(tensors, views, strict=True):
+    for tensor, view in zip(tensors, cut(vec.detach(), tensors), strict=True):
         tensor.data = view
+
+
+def vector_to_parameters(
+    vec: Tensor,
+    params: Iterable[Tensor],
+    *,
+    copy: bool = False,
+    strict: bool = True,
+    allow_overflow: bool = False,
+) -> None:
+    """Rebinds the parameters to the memory of `vec`; or, with `copy`, casts it into their own."""
+    tensors = tensor_list(params, "params")
+    vector = _checked_vector(vec, tensors, strict)
+    if copy:
+        _copy_into(vector, tensors, allow_overflow)
+    else:
+        _rebind(vector, tensors)
 
 
 class CopyPlan:
@@ -122,28 +152,56 @@ class CopyPlan:
     A plan follows its tensor objects: if one has moved to other memory, it is planned again.
     """
 
-    def __init__(self, sources: Iterable[Tensor], targets: Iterable[Tensor]) -> None:
+    def __init__(
+        self, sources: Iterable[Tensor], targets: Iterable[Tensor], *, allow_overflow: bool = False
+    ) -> None:
         """Copies each source to the target at its place."""
-        self._begin("copy", tensor_list(sources, "sources"), tensor_list(targets, "targets"), True)
+        self._begin(
+            "copy",
+            tensor_list(sources, "sources"),
+            tensor_list(targets, "targets"),
+            True,
+            allow_overflow,
+        )
 
     @classmethod
-    def gather(cls, tensors: Iterable[Tensor], vec: Tensor, *, strict: bool = True) -> "CopyPlan":
+    def gather(
+        cls,
+        tensors: Iterable[Tensor],
+        vec: Tensor,
+        *,
+        strict: bool = True,
+        allow_overflow: bool = False,
+    ) -> "CopyPlan":
         """Copies `tensors` into `vec`."""
         plan = cls.__new__(cls)
-        plan._begin("gather", tensor_list(tensors, "tensors"), [vec], strict)
+        plan._begin("gather", tensor_list(tensors, "tensors"), [vec], strict, allow_overflow)
         return plan
 
     @classmethod
-    def scatter(cls, vec: Tensor, tensors: Iterable[Tensor], *, strict: bool = True) -> "CopyPlan":
+    def scatter(
+        cls,
+        vec: Tensor,
+        tensors: Iterable[Tensor],
+        *,
+        strict: bool = True,
+        allow_overflow: bool = False,
+    ) -> "CopyPlan":
         """Copies `vec` into `tensors`."""
         plan = cls.__new__(cls)
-        plan._begin("scatter", [vec], tensor_list(tensors, "tensors"), strict)
+        plan._begin("scatter", [vec], tensor_list(tensors, "tensors"), strict, allow_overflow)
         return plan
 
     def _begin(
-        self, kind: PlanKind, sources: list[Tensor], targets: list[Tensor], strict: bool
+        self,
+        kind: PlanKind,
+        sources: list[Tensor],
+        targets: list[Tensor],
+        strict: bool,
+        allow_overflow: bool,
     ) -> None:
         self._kind, self._sources, self._targets, self._strict = kind, sources, targets, strict
+        self._allow_overflow = allow_overflow
         self._prepare()
 
     def _check(self) -> None:
@@ -157,12 +215,12 @@ class CopyPlan:
     def _prepare(self) -> None:
         self._check()
         self._batches = reach(self._sources), reach(self._targets)
-        self._plan = make_plan(self._kind, *self._batches)
+        self._plan = make_plan(self._kind, *self._batches, self._allow_overflow)
 
     def run(self) -> None:
         if not all(batch and batch.is_current() for batch in self._batches):
             self._prepare()
-        if self._plan is None:
+        if self._plan is None or is_watched():
             self._run_tensor_by_tensor()
             return
         mark_written(self._targets)
@@ -174,7 +232,7 @@ class CopyPlan:
             targets = vector_to_parameter_list(targets[0], sources, strict=False)
         elif self._kind == "scatter":
             sources = vector_to_parameter_list(sources[0], targets, strict=False)
-        copies = Copies(to_new_memory=False)
+        copies = Copies(to_new_memory=False, allow_overflow=self._allow_overflow)
         for source, target in zip(sources, targets, strict=True):
             copies.add(source, target)
         copies.run()
