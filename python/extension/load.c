@@ -13,6 +13,7 @@ static bool read_load_options(PyObject *options, job *work, rt_load_opts *out)
                           .include = shared.include,
                           .exclude = shared.exclude,
                           .rename = shared.rename,
+                          .rules = shared.rules,
                           .keep_dtype = shared.keep_dtype,
                           .dtype = shared.dtype,
                           .rank = rank > INT32_MAX ? INT32_MAX : (int32_t)rank,
@@ -151,18 +152,34 @@ static bool add_children(rt_tree *parent, PyObject *object)
     return ok;
 }
 
-static rt_status new_node(PyObject *object, rt_tree **out, rt_error *err)
+/* Text comes as bytes, and an integer as a bytearray, since its leaf needs an int64_t to point to.
+ */
+static rt_leaf leaf_of(PyObject *object)
 {
     static const rt_leaf_type other = {"Python object"};
+    static const bool truths[] = {false, true};
     if (Py_IS_TYPE(object, &tensor_type))
-        return rt_tree_new_leaf(rt_tensor_leaf(((tensor_object *)object)->tensor), out, err);
+        return rt_tensor_leaf(((tensor_object *)object)->tensor);
+    if (PyBool_Check(object))
+        return rt_bool_leaf(&truths[object == Py_True]);
+    if (PyByteArray_CheckExact(object) && Py_SIZE(object) == sizeof(int64_t))
+        return rt_integer_leaf((const int64_t *)PyByteArray_AS_STRING(object));
+    if (PyFloat_CheckExact(object))
+        return rt_real_leaf(&((PyFloatObject *)object)->ob_fval);
+    if (PyBytes_CheckExact(object))
+        return rt_text_leaf(PyBytes_AS_STRING(object));
+    return (rt_leaf){&other, object};
+}
+
+static rt_status new_node(PyObject *object, rt_tree **out, rt_error *err)
+{
     if (PyDict_Check(object))
         return rt_tree_new(RT_TREE_DICT, NULL, out, err);
     if (PyList_Check(object) || PyTuple_Check(object))
         return rt_tree_new(PyList_Check(object) ? RT_TREE_LIST : RT_TREE_TUPLE, NULL, out, err);
     if (object == Py_None)
         return rt_tree_new(RT_TREE_NONE, NULL, out, err);
-    return rt_tree_new_leaf((rt_leaf){&other, object}, out, err);
+    return rt_tree_new_leaf(leaf_of(object), out, err);
 }
 
 rt_tree *build_tree(PyObject *object)

@@ -33,6 +33,7 @@ class RuleOptions(TypedDict, total=False):
     include: str | Iterable[str]
     exclude: str | Iterable[str]
     rename: str | Iterable[str | tuple[str, str]] | Mapping[str, str]
+    rules: Path | Iterable[Path]
     keep_dtype: str | Iterable[str]
     allow_overflow: bool
 
@@ -45,7 +46,6 @@ class SaveOptions(RunOptions, RuleOptions, total=False):
     to: str | None
     dtype: Any
     layout: LayoutLike | None
-    rules: Path | Iterable[Path]
     tp: int | None
     max_file_size: int | str | None
     dry_run: bool
@@ -145,7 +145,7 @@ _READERS: dict[str, Callable[[str, Any], object]] = {
 
 
 def prepare(given: Mapping[str, Any], allowed: type, **more: Any) -> dict[str, Any]:
-    """Checks `given` against the TypedDict `allowed`. The result serves one call of a job."""
+    """Checks `given` against the TypedDict `allowed`. The result serves one job at a time."""
     for name in given.keys() - allowed.__annotations__.keys():
         known = ", ".join(sorted(allowed.__annotations__))
         raise TypeError(f"there is no option {name!r}; there are: {known}")

@@ -95,7 +95,11 @@ def test_every_dtype_and_stride_is_saved_and_loaded(tmp_path):
 
 
 def test_save_names_nested_leaves_and_reports_what_it_leaves_out(tmp_path, caplog):
-    nested = {"a": [array.array("f", [1, 2]), None], "b": {3: np.ones(1)}, "set": {1}}
+    nested = {
+        "a": [array.array("f", [1, 2]), None],
+        "b": {3: retensor.Parameter(np.ones(1))},
+        "set": {1},
+    }
     retensor.save(nested, tmp_path / "out.safetensors")
     wanted = {"a.0": np.array([1, 2], np.float32), "b.3": np.ones(1)}
     support.assert_same(support.load(tmp_path / "out.safetensors"), wanted)

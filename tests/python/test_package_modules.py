@@ -295,6 +295,31 @@ def test_save_and_load_beside_pytorch(tmp_path):
     assert_equal(retensor.load(tmp_path / "out.pt", select="model"), state)
 
 
+def test_a_saved_training_state_keeps_its_plain_values(tmp_path, caplog):
+    model = nn.Linear(2, 2)
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.ones(2)).sum().backward()
+    optimizer.step()
+    plain = {"step": -(1 << 40), "done": True, "run": "é", "tag": ""}
+    lost = {"huge": 1 << 70, "raw": b"x", "cut": "a\0b"}
+    retensor.save({"optimizer": optimizer.state_dict(), **plain, **lost}, tmp_path / "out.pt")
+    loaded, wanted = torch.load(tmp_path / "out.pt"), optimizer.state_dict()
+    saved = loaded.pop("optimizer")
+    assert repr((loaded, saved["param_groups"])) == repr((plain, wanted["param_groups"]))
+    assert_equal(saved["state"], wanted["state"])
+    assert all(name in caplog.text for name in lost)
+
+
+def test_loading_applies_rules(tmp_path):
+    rules, weight = tmp_path / "rules.json", torch.randn(2, 3)
+    rules.write_text(json.dumps({"version": 1, "rules": [{"transpose": "weight"}]}))
+    path, model = save({"weight": weight}, tmp_path / "w.safetensors"), nn.Linear(2, 3, bias=False)
+    rt.load_into(model, path, rules=rules)
+    assert_equal(
+        [model.weight.data, retensor.load(path, rules=[rules])["weight"]], [weight.t()] * 2
+    )
+
+
 def test_dtensors_load_their_own_shards(tmp_path):
     torch.manual_seed(0)
     tensors = {"even": torch.randn(8, 4), "uneven": torch.randn(7, 3), "tiny": torch.randn(1, 1)}
