@@ -24,6 +24,7 @@ ORDERED = "ordered"  # A namespace in which optree, like us, does not sort keys.
 
 
 def seconds(work: Work) -> float:
+    time.sleep(0.02)  # OpenMP's threads spin after PyTorch's work, on cores that the next needs.
     started = time.perf_counter()
     work()
     return time.perf_counter() - started

@@ -223,8 +223,8 @@ def in_parts(items: Sequence[Any], sizes: Sequence[int]) -> Iterator[Sequence[An
 
 def cut(vector: Tensor, models: Sequence[Tensor]) -> list[Tensor]:
     """Consecutive views of `vector` with the shapes of `models`."""
-    views = torch._C._nn.unflatten_dense_tensors(vector, models)
-    if all(map(Tensor.numel, models)):
-        return list(views)
-    # That function flattens empty tensors.
-    return [view.view(model.shape) for view, model in zip(views, models, strict=True)]
+    counts = list(map(Tensor.numel, models))
+    # Like `.data`, the "unsafe" split gives aliases that autograd does not connect.
+    parts = vector[: sum(counts)].unsafe_split_with_sizes(counts)
+    pairs = zip(parts, models, strict=True)
+    return [part if model.ndim == 1 else part.view_as(model) for part, model in pairs]

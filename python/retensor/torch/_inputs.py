@@ -10,8 +10,8 @@ from .. import tree
 from ._convert import Device, M, convert_module, resolve_device
 from ._engine import PLAIN_TYPES, Copies, is_ordinary
 
-# Below this, PyTorch's own clone is done before the engine would have read the two tensors.
-_LARGE_COUNT = 1 << 18
+# Below this PyTorch's clone is quicker. From here on it wakes threads that compete with ours.
+_LARGE_COUNT = 1 << 15
 
 
 def _tensors_in(inputs: Any, accepted: str | None) -> tuple[list[Tensor], tree.Structure]:
