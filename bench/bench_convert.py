@@ -3,6 +3,7 @@
 import subprocess
 
 import torch
+from chart import draw
 from harness import RETENSOR, Bench, size_of
 from models import llama_weights, write_layout
 from safetensors.torch import save_file
@@ -41,10 +42,14 @@ def run(bench: Bench) -> None:
         ("reshard 4 ranks to 2", ranks, ["--layout", str(tp2)], f"split(merge('{ranks}'), 2)"),
         ("merge 4 ranks", ranks, [], f"save_file(merge('{ranks}'), OUT + '/m')"),
     ]
+    results = {}
     for name, source, options, script in jobs:
         ours = bench.convert(name, source, "model", *options)
-        bench.peer("PyTorch and safetensors", ours, IMPORTS, script)
+        results[name] = ours, bench.peer("PyTorch and safetensors", ours, IMPORTS, script)
         bench.convert(name, source, "model", *options, sync=True)
+    chart = RETENSOR.parent / "speed.svg"
+    chart.write_text(draw(f"A model of {size_of(model) / 1e9:.2f} GB", results))
+    print(f"chart: {chart}")
 
     save_file({"w": torch.rand(16384, 32768)}, model)
     columns = bench.scratch / "columns.json"

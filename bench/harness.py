@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,6 +24,7 @@ class Timing:
     peak_bytes: int
     read_bytes: int
     output: str
+    floor_seconds: float = 0
 
 
 def time_command(command: Command) -> Timing:
@@ -57,10 +58,12 @@ class Bench:
         """A folder that is empty, with nothing waiting for the disk, before each timed command."""
         return self.scratch / "out"
 
-    def timed(self, command: Command) -> Timing:
+    def timed(self, command: Command, prepare: Callable[[], None] | None = None) -> Timing:
         shutil.rmtree(self.out, ignore_errors=True)
         self.out.mkdir()
         os.sync()
+        if prepare:
+            prepare()
         return time_command(command)
 
     def report(self, name: str, ours: float, floor_name: str, floor: float, target: float) -> None:
@@ -75,19 +78,31 @@ class Bench:
         )
 
     def compare(
-        self, name: str, ours: Command, floor_name: str, floor: Command, target: float
+        self,
+        name: str,
+        ours: Command,
+        floor_name: str,
+        floor: Command,
+        target: float,
+        memory_target: int = MEMORY_TARGET,
+        prepare: Callable[[], None] | None = None,
+        round_count: int = ROUNDS,
     ) -> Timing:
-        """Interleaves the two, after a round that warms the cache, and reports their medians."""
-        rounds = [(self.timed(floor), self.timed(ours)) for _ in range(ROUNDS + 1)][1:]
+        """Interleaves the two, and reports their medians. With no `prepare` to run before each
+        command, a first round warms the cache."""
+        rounds = [
+            (self.timed(floor, prepare), self.timed(ours, prepare))
+            for _ in range(round_count + (prepare is None))
+        ][-round_count:]
         seconds = statistics.median(timing.seconds for _, timing in rounds)
         floor_seconds = statistics.median(timing.seconds for timing, _ in rounds)
         peak_bytes = max(timing.peak_bytes for _, timing in rounds)
         read_bytes = rounds[-1][1].read_bytes
         self.report(name, seconds, floor_name, floor_seconds, target)
-        if peak_bytes > MEMORY_TARGET:
+        if peak_bytes > memory_target:
             self.misses.append(f"{name} (memory)")
         print(f"    peak {peak_bytes / 2**20:.1f} MiB, read {read_bytes / 1e6:.1f} MB", flush=True)
-        return Timing(seconds, peak_bytes, read_bytes, "")
+        return Timing(seconds, peak_bytes, read_bytes, "", floor_seconds)
 
     def convert(
         self,
@@ -108,7 +123,7 @@ class Bench:
 
     def peer(
         self, name: str, ours: Timing, imports: str, work: str, python: Path | None = None
-    ) -> None:
+    ) -> Timing:
         """Times a Python script once, with and without its imports. It writes under `OUT`."""
         script = (
             f"{imports}\nimport time\nOUT = {str(self.out)!r}\n_started = time.perf_counter()\n"
@@ -121,3 +136,4 @@ class Bench:
             f"{timing.seconds:.2f} s with imports, peak {timing.peak_bytes / 2**20:.0f} MiB",
             flush=True,
         )
+        return Timing(work_seconds, timing.peak_bytes, timing.read_bytes, "")
