@@ -16,3 +16,18 @@ install(FILES ${PROJECT_BINARY_DIR}/retensor-config-version.cmake DESTINATION ${
 file(RELATIVE_PATH up_to_headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/retensor.pc.in retensor.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/retensor.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+# The manual and shell completion.
+install(DIRECTORY docs/ TYPE DOC)
+file(GLOB rule_files RELATIVE ${PROJECT_SOURCE_DIR}/data/rules data/rules/*.json)
+string(REGEX REPLACE "\\.json;?" " " rule_names "${rule_files}")
+configure_file(cli/manual/completion.bash completion/retensor @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/completion/retensor
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+if(NOT CMAKE_CROSSCOMPILING AND NOT SKBUILD)
+  set(man_page ${PROJECT_SOURCE_DIR}/cli/manual/man_page.sh)
+  add_custom_command(OUTPUT retensor.1 DEPENDS command ${man_page}
+                     COMMAND ${man_page} $<TARGET_FILE:command> > retensor.1)
+  add_custom_target(man_page ALL DEPENDS retensor.1)
+  install(FILES ${PROJECT_BINARY_DIR}/retensor.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+endif()

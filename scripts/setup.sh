@@ -32,6 +32,7 @@ qemu-user command -v qemu-aarch64
 libopenmpi-dev command -v mpicc
 openmpi-bin command -v mpirun
 git command -v git
+groff-base command -v groff
 python3-dev python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
 python3-venv python3 -m ensurepip --version
 END
