@@ -7,8 +7,8 @@
 /* Turns a host address into one that no process can map, and back. */
 static void *flip(const void *address)
 {
-    return (void *)((uintptr_t)address ^
-                    (UINT64_C(1) << 55)); /* NOLINT(performance-no-int-to-ptr) */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+ return (void *)((uintptr_t)address ^ (UINT64_C(1) << 55));
 }
 
 static rt_status sealed_allocate(void *context, size_t size, void **address, rt_error *err)
