@@ -5,7 +5,7 @@
 #include "base/names.h"
 #include "base/numbers.h"
 
-#include <inttypes.h>
+
 #include <string.h>
 
 #define LARGEST_FILE (256 * RT_MIB)
@@ -102,72 +102,6 @@ rt_status rt_json_load(const char *path, json_t **out, rt_error *err)
     return status;
 }
 
-typedef struct cursor {
-    const char *origin, *text;
-    size_t size, at;
-} cursor;
-
-static void skip_space(cursor *in)
-{
-    while (in->at < in->size && in->text[in->at] && strchr(" \t\r\n", in->text[in->at]))
-        in->at++;
-}
-
-static bool accept(cursor *in, char mark)
-{
-    skip_space(in);
-    bool found = in->at < in->size && in->text[in->at] == mark;
-    in->at += found;
-    return found;
-}
-
-static rt_status malformed(const cursor *in, const char *complaint, rt_error *err)
-{
-    return rt_fail(err, RT_ERR_FORMAT, "%s: invalid JSON at byte %zu: %s", in->origin, in->at,
-                   complaint);
-}
-
-static rt_status parse_value(cursor *in, json_t **out, rt_error *err)
-{
-    json_error_t problem;
-    size_t flags = JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES;
-    if (!rt_json_guarded_load(in->text + in->at, in->size - in->at, flags, out, &problem))
-        return rt_fail(err, RT_ERR_NOMEM, "%s: out of memory", in->origin);
-    in->at += (size_t)problem.position;
-    return *out ? RT_OK : malformed(in, problem.text, err);
-}
-
-static rt_status visit_member(cursor *in, rt_json_visitor visit, void *context, rt_error *err)
-{
-    json_t *key, *value = NULL;
-    RT_TRY(parse_value(in, &key, err));
-    rt_status status = json_is_string(key) && accept(in, ':')
-                           ? parse_value(in, &value, err)
-                           : malformed(in, "a key and ':' expected", err);
-    if (status == RT_OK)
-        status = visit(context, json_string_value(key), value, err);
-    json_decref(key);
-    json_decref(value);
-    return status;
-}
-
-rt_status rt_json_each_member(const char *origin, const char *text, size_t size,
-                              rt_json_visitor visit, void *context, rt_error *err)
-{
-    cursor in = {origin, text, size, 0};
-    if (!accept(&in, '{'))
-        return malformed(&in, "'{' expected", err);
-    if (!accept(&in, '}')) {
-        do
-            RT_TRY(visit_member(&in, visit, context, err));
-        while (accept(&in, ','));
-        if (!accept(&in, '}'))
-            return malformed(&in, "',' or '}' expected", err);
-    }
-    skip_space(&in);
-    return in.at == size ? RT_OK : malformed(&in, "more text follows the object", err);
-}
-
 int rt_json_sizes(const json_t *list, int limit, int64_t *out)
 {
     if (!json_is_array(list) || json_array_size(list) > (size_t)limit)
@@ -229,7 +163,7 @@ void rt_json_add_sizes(rt_text *text, int count, const int64_t *sizes)
 {
     rt_text_put(text, "[");
     for (int i = 0; i < count; i++)
-        rt_text_format(text, "%s%" PRId64, i ? "," : "", sizes[i]);
+        { rt_text_put(text, i ? "," : ""); rt_text_add_integer(text, sizes[i]); }
     rt_text_put(text, "]");
 }
 

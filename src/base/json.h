@@ -19,12 +19,6 @@ rt_status rt_json_decode(const char *origin, const char *bytes, size_t size, rt_
 rt_status rt_json_parse_decoded(const char *origin, const rt_text *text, json_t **out,
                                 rt_error *err);
 
-/* Parses an object one member at a time, since a tree of a whole header would take twenty times its
- * size. `key` and `value` are borrowed for the call. Repeated keys are for `visit` to find. */
-typedef rt_status (*rt_json_visitor)(void *context, const char *key, json_t *value, rt_error *err);
-rt_status rt_json_each_member(const char *origin, const char *text, size_t size,
-                              rt_json_visitor visit, void *context, rt_error *err);
-
 /* Reads a list of at most `limit` integers, none negative. Returns their count, or -1. */
 int rt_json_sizes(const json_t *list, int limit, int64_t *out);
 

@@ -2,7 +2,7 @@
 #include "formats/safetensors/ranks.h"
 
 #include "base/crc32.h"
-#include "base/json.h"
+#include "base/json_stream.h"
 #include "formats/safetensors/safetensors.h"
 
 #include <string.h>
@@ -166,7 +166,26 @@ static rt_status check_boxes(const rt_catalog *catalog, const rt_rank_file *file
                    catalog->origin.path, total);
 }
 
-static rt_status read_entry(rt_catalog *catalog, const char *entry, const json_t *json,
+static rt_status read_records(rt_catalog *catalog, rt_json_cursor records,
+                              rt_rank_tensor *const *sorted, rt_error *err)
+{
+    for (size_t i = 0;; i++) {
+        json_t *record;
+        rt_status status = rt_json_next_item(&records, &record, err);
+        if (status == RT_ERR_NOMEM)
+            return status;
+        bool is_past_last = i == catalog->entries.count;
+        if (status != RT_OK || !record != is_past_last)
+            status = malformed(catalog, "list of tensors", err);
+        else if (record)
+            status = read_record(catalog, record, sorted[i], err);
+        json_decref(record);
+        if (status != RT_OK || is_past_last)
+            return status;
+    }
+}
+
+static rt_status read_entry(rt_catalog *catalog, const char *entry, const json_t *json, rt_json_cursor records,
                             rt_rank_file *out, rt_error *err)
 {
     json_int_t version = json_integer_value(json_object_get(json, "version"));
@@ -188,12 +207,8 @@ static rt_status read_entry(rt_catalog *catalog, const char *entry, const json_t
 
     RT_TRY(check_header(catalog, entry, json, sorted, err));
     RT_TRY(read_place(catalog, json, out, err));
-    const json_t *records = json_object_get(json, "tensors");
-    if (json_array_size(records) != count)
-        return malformed(catalog, "list of tensors", err);
-    for (size_t i = 0; i < count; i++)
-        RT_TRY(read_record(catalog, json_array_get(records, i), sorted[i], err));
-    return check_boxes(catalog, out, strlen(entry), err);
+    RT_TRY(read_records(catalog, records, sorted, err));
+return check_boxes(catalog, out, strlen(entry), err);
 }
 
 rt_status rt_rank_file_read(rt_catalog *catalog, rt_rank_file *out, rt_error *err)
@@ -204,12 +219,13 @@ rt_status rt_rank_file_read(rt_catalog *catalog, rt_rank_file *out, rt_error *er
     if (!entry)
         return RT_OK;
     json_t *json;
-    rt_status status = rt_json_parse(catalog->origin.path, entry, strlen(entry), &json, err);
+    rt_json_cursor text = {catalog->origin.path, entry, strlen(entry)}, records;
+    rt_status status = rt_json_parse_around(text, "tensors", &json, &records, err);
     if (status == RT_ERR_FORMAT)
-        return malformed(catalog, "'" RT_RANK_KEY "' entry", err);
+        status = malformed(catalog, "'" RT_RANK_KEY "' entry", err);
     if (status == RT_OK)
-        status = read_entry(catalog, entry, json, out, err);
-    json_decref(json);
+        status = read_entry(catalog, entry, json, records, out, err);
+json_decref(json);
     return status;
 }
 
