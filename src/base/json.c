@@ -5,7 +5,6 @@
 #include "base/names.h"
 #include "base/numbers.h"
 
-
 #include <string.h>
 
 #define LARGEST_FILE (256 * RT_MIB)
@@ -162,8 +161,10 @@ void rt_json_add_string(rt_text *text, const char *string)
 void rt_json_add_sizes(rt_text *text, int count, const int64_t *sizes)
 {
     rt_text_put(text, "[");
-    for (int i = 0; i < count; i++)
-        { rt_text_put(text, i ? "," : ""); rt_text_add_integer(text, sizes[i]); }
+    for (int i = 0; i < count; i++) {
+        rt_text_put(text, i ? "," : "");
+        rt_text_add_integer(text, sizes[i]);
+    }
     rt_text_put(text, "]");
 }
 

@@ -62,7 +62,8 @@ typedef struct walk {
 static rt_status visit_value(rt_json_cursor *in, const walk *job, const char *key, rt_error *err)
 {
     if (job->list_key && strcmp(key, job->list_key) == 0 && accept(in, '['))
-        return job->list->text ? malformed(in, "a key is repeated", err) : skip_list(in, job->list, err);
+        return job->list->text ? malformed(in, "a key is repeated", err)
+                               : skip_list(in, job->list, err);
     json_t *value;
     RT_TRY(parse_value(in, &value, err));
     rt_status status = job->visit(job->context, key, value, err);

@@ -189,7 +189,7 @@ void rt_tensor_packed_strides(const rt_tensor *tensor, int64_t *strides)
 {
     const rt_elements *elements = &tensor->elements;
     int ndim = elements->ndim, order[RT_MAX_DIMS] = {0};
- if (!rt_volume(ndim, elements->shape) ||
+    if (!rt_volume(ndim, elements->shape) ||
         rt_is_dense(ndim, elements->shape, elements->strides)) {
         for (int d = 0; d < ndim; d++)
             strides[d] = elements->strides[d];

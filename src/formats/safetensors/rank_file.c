@@ -185,8 +185,8 @@ static rt_status read_records(rt_catalog *catalog, rt_json_cursor records,
     }
 }
 
-static rt_status read_entry(rt_catalog *catalog, const char *entry, const json_t *json, rt_json_cursor records,
-                            rt_rank_file *out, rt_error *err)
+static rt_status read_entry(rt_catalog *catalog, const char *entry, const json_t *json,
+                            rt_json_cursor records, rt_rank_file *out, rt_error *err)
 {
     json_int_t version = json_integer_value(json_object_get(json, "version"));
     if (version != RT_RANK_VERSION)
@@ -208,7 +208,7 @@ static rt_status read_entry(rt_catalog *catalog, const char *entry, const json_t
     RT_TRY(check_header(catalog, entry, json, sorted, err));
     RT_TRY(read_place(catalog, json, out, err));
     RT_TRY(read_records(catalog, records, sorted, err));
-return check_boxes(catalog, out, strlen(entry), err);
+    return check_boxes(catalog, out, strlen(entry), err);
 }
 
 rt_status rt_rank_file_read(rt_catalog *catalog, rt_rank_file *out, rt_error *err)
@@ -225,7 +225,7 @@ rt_status rt_rank_file_read(rt_catalog *catalog, rt_rank_file *out, rt_error *er
         status = malformed(catalog, "'" RT_RANK_KEY "' entry", err);
     if (status == RT_OK)
         status = read_entry(catalog, entry, json, records, out, err);
-json_decref(json);
+    json_decref(json);
     return status;
 }
 

@@ -146,7 +146,8 @@ rt_status rt_safetensors_read(rt_file *file, rt_catalog *catalog, rt_error *err)
     reader in = {file, rt_file_name(file), catalog, 8 + size};
     rt_status status = rt_file_read(file, 8, header, size, err);
     if (status == RT_OK)
-        status = rt_json_each_member((rt_json_cursor){in.path, header, size}, read_member, &in, err);
+        status =
+            rt_json_each_member((rt_json_cursor){in.path, header, size}, read_member, &in, err);
     if (status == RT_OK)
         status = attach_data(&in, err);
     free(in.ranges.items);

@@ -8,7 +8,7 @@
 static void *flip(const void *address)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
- return (void *)((uintptr_t)address ^ (UINT64_C(1) << 55));
+    return (void *)((uintptr_t)address ^ (UINT64_C(1) << 55));
 }
 
 static rt_status sealed_allocate(void *context, size_t size, void **address, rt_error *err)
