@@ -13,7 +13,7 @@ cmake_build = cmake -S . -B $(1) --log-level=WARNING $(2) >/dev/null && cmake --
 # The package goes in $(BUILD)/python, for the tests' interpreter, and is installed nowhere.
 WITH_PYTHON = -DRETENSOR_PYTHON=ON -DPython_EXECUTABLE=$(TOOLS)/python
 
-.PHONY: all install demo test test-setup test-c test-neon test-python test-gpu lint bench fuzz clean
+.PHONY: all install demo test test-setup test-c test-threads test-neon test-python test-gpu lint bench fuzz clean
 .NOTPARALLEL:
 
 all:
@@ -26,7 +26,7 @@ install: all
 demo: all
 	@scripts/demo.sh $(BUILD)
 
-test: test-c test-neon test-python lint
+test: test-c test-threads test-neon test-python lint
 
 test-setup:
 	@scripts/setup.sh test
@@ -35,6 +35,9 @@ test-c: test-setup
 	@$(call cmake_build,$(BUILD)/sanitize,-DRETENSOR_TESTS=ON -DRETENSOR_WERROR=ON \
 		-DRETENSOR_SANITIZE=address$(comma)undefined)
 	cd $(BUILD)/sanitize && ctest -j $(JOBS) --output-on-failure
+
+test-threads: test-setup
+	tests/c/threads.sh $(BUILD)/threads
 
 test-neon: test-setup
 	tests/kernels/neon.sh

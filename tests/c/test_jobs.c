@@ -1,11 +1,10 @@
 /* Convert, diff and verify through the public interface. */
-#include "support/faults.h"
+#include "support/check.h"
 
 #include "base/folder.h"
 #include "base/numbers.h"
 #include "retensor/retensor.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -137,38 +136,29 @@ static void jobs_in_one_folder_leave_each_other_alone(void **state)
     require(access(scratch_path("contested/rank-00000-of-00003.safetensors"), F_OK) == 0);
 }
 
-static void *verify_often(void *checkpoint)
+static bool verifies(const rt_checkpoint *checkpoint)
 {
-    rt_run_opts run = RT_RUN_OPTS_INIT;
-    run.threads = 3;
-    for (int i = 0; i < 20; i++) {
-        rt_report *report;
-        if (rt_verify(checkpoint, &run, &report, NULL) != RT_OK)
-            return NULL;
-        size_t passed = rt_report_describe(report)->checksums_passed;
-        rt_report_free(report);
-        if (passed != 6)
-            return NULL;
-    }
-    return checkpoint;
+    rt_run_opts run = {sizeof run, .threads = 3};
+    rt_report *report;
+    if (rt_verify(checkpoint, &run, &report, NULL) != RT_OK)
+        return false;
+    size_t passed = rt_report_describe(report)->checksums_passed;
+    rt_report_free(report);
+    return passed == 6;
 }
 
-static void threads_and_forked_children_share_a_checkpoint(void **state)
+static void a_forked_child_shares_a_checkpoint(void **state)
 {
     (void)state;
     require_ok(convert(scratch_path("model"), scratch_path("shared"),
                        (rt_convert_opts)RT_CONVERT_OPTS_INIT, true));
     rt_checkpoint *checkpoint = open_checkpoint("shared");
-    pthread_t other;
-    void *result;
-    require(pthread_create(&other, NULL, verify_often, checkpoint) == 0);
-    require(verify_often(checkpoint));
-    require(pthread_join(other, &result) == 0 && result);
-
+    require(verifies(checkpoint));
     int status;
     pid_t child = fork();
     if (child == 0)
-        _exit(!verify_often(checkpoint));
+        _exit(!verifies(checkpoint));
+    require(verifies(checkpoint));
     require(waitpid(child, &status, 0) == child && status == 0);
     rt_checkpoint_close(checkpoint);
 }
@@ -203,7 +193,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_callback_can_stop_a_job),
         cmocka_unit_test(jobs_in_one_folder_leave_each_other_alone),
-        cmocka_unit_test(threads_and_forked_children_share_a_checkpoint),
+        cmocka_unit_test(a_forked_child_shares_a_checkpoint),
         cmocka_unit_test(options_of_other_sizes_are_read_safely),
     };
     return cmocka_run_group_tests(tests, write_model, NULL);

@@ -65,6 +65,13 @@ def write_files() -> None:
     np.savez_compressed("arrays.npz", w=w.numpy(), t=w.numpy().T, text=np.array("no tensor"))
 
 
+def write_large() -> None:
+    """More members than there are decoders, and one that has to go through a temporary file."""
+    rows = {f"w{i}": np.resize(np.arange(7, dtype=np.float32) + i, (300, 500)) for i in range(9)}
+    columns = np.resize(np.arange(11.0), (900, 900)).T
+    np.savez_compressed("large.npz", columns=columns, **rows)
+
+
 def write_hub() -> None:
     """Two shards of a block-scaled model that --tp knows."""
     folder, fused = Path("hub"), "h.self_attn.qkv_proj.weight"
@@ -114,6 +121,7 @@ def write_distributed() -> None:
 
 if __name__ == "__main__":
     write_files()
+    write_large()
     write_hub()
     write_meta()
     write_mindspore()
