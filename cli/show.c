@@ -58,12 +58,27 @@ static int character_length(const unsigned char *text)
     return length;
 }
 
+/* Whether a character moves the cursor, breaks the line or turns the text around. */
+static bool is_control(uint32_t code)
+{
+    return code < ' ' || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
+           (code >= 0x2066 && code <= 0x2069);
+}
+
+static uint32_t code_point(const unsigned char *text, int length)
+{
+    uint32_t code = length > 1 ? text[0] & (0x7fu >> length) : text[0];
+    for (int i = 1; i < length; i++)
+        code = code << 6 | (text[i] & 0x3f);
+    return code;
+}
+
 int print_text(FILE *out, const char *text)
 {
     int width = 0;
     for (const unsigned char *at = (const unsigned char *)text; *at;) {
         int length = character_length(at);
-        bool plain = length && *at >= ' ' && *at != 0x7f && !(*at == 0xc2 && at[1] < 0xa0);
+        bool plain = length && !is_control(code_point(at, length));
         if (out && plain)
             fwrite(at, 1, (size_t)length, out);
         else if (out)
@@ -83,8 +98,8 @@ void print_json_string(const char *text)
             printf("\\udc%02x", *at);
         else if (*at == '"' || *at == '\\')
             printf("\\%c", *at);
-        else if (*at < ' ' || *at == 0x7f || (*at == 0xc2 && at[1] < 0xa0))
-            printf("\\u%04x", at[length - 1]);
+        else if (is_control(code_point(at, length)))
+            printf("\\u%04" PRIx32, code_point(at, length));
         else
             fwrite(at, 1, (size_t)length, stdout);
         at += length ? length : 1;

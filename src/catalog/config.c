@@ -87,28 +87,24 @@ static size_t string_length(const char *quote)
     return length + (quote[length] == '"');
 }
 
-static size_t non_finite_length(const char *at)
+/* Python writes numbers that JSON does not have, and integers beyond 64 bits for "no limit". */
+static bool is_unreadable_number(const char *word, size_t length)
 {
-    static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
-    for (size_t i = 0; i < RT_COUNT_OF(words); i++) {
-        if (rt_starts_with(at, words[i]))
-            return strlen(words[i]);
-    }
-    return 0;
+    size_t sign = *word == '-', digits = strspn(word + sign, "0123456789");
+    return rt_starts_with(word + sign, "NaN") || rt_starts_with(word + sign, "Infinity") ||
+           (digits > 18 && sign + digits == length);
 }
 
-/* Python writes numbers that JSON does not have. */
-static void replace_non_finite(const char *config, rt_text *out)
+static void blank_unreadable_numbers(const char *config, rt_text *out)
 {
+    static const char word_ends[] = "\"[]{},: \t\r\n";
     rt_text_put(out, "");
     for (const char *at = config; *at;) {
-        size_t length = non_finite_length(at);
-        if (length) {
+        size_t length = *at == '"' ? string_length(at) : RT_MAX(strcspn(at, word_ends), 1);
+        if (is_unreadable_number(at, length))
             rt_text_put(out, "null");
-        } else {
-            length = *at == '"' ? string_length(at) : 1 + strcspn(at + 1, "\"NI-");
+        else
             rt_text_add(out, at, length);
-        }
         at += length;
     }
 }
@@ -119,7 +115,7 @@ rt_status rt_config_load(const rt_catalog *catalog, const char *name, json_t **o
     rt_text text = {0}, standard = {0};
     rt_status status = rt_companion_read(catalog, name, &text, err);
     if (status == RT_OK && text.bytes) {
-        replace_non_finite(text.bytes, &standard);
+        blank_unreadable_numbers(text.bytes, &standard);
         status = rt_text_status(&standard, err);
         if (status == RT_OK)
             status = rt_json_parse_decoded(name, &standard, out, err);

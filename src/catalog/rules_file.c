@@ -188,6 +188,8 @@ static rt_status check_top(json_t *top, rt_error *err)
 {
     static const char *const keys[] = {"version", "about", "define", "rules", NULL};
     const json_t *version = json_object_get(top, "version"), *formula;
+    if (version && !json_is_integer(version))
+        return must_be("version", "an integer, with no point or quotes", err);
     if (version && json_integer_value(version) != FORMAT_VERSION)
         return rt_fail(err, RT_ERR_UNSUPPORTED,
                        "'version' must be %d; a later one needs a newer retensor", FORMAT_VERSION);

@@ -176,11 +176,16 @@ static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_e
     return read_index(folder, find_index(folder), catalog, err);
 }
 
-/* A safetensors header is JSON too, but the length before it has zero bytes. */
+/* Only the visible ASCII counts, which is the same in every encoding that an editor may choose. A
+ * safetensors header is JSON too, but the length before it has a run of zero bytes. */
 static bool claims_file(const unsigned char *head, size_t size)
 {
-    static const char key[] = "\"weight_map\"";
-    return head[0] == '{' && !memchr(head, 0, size) && memmem(head, size, key, sizeof key - 1);
+    char text[RT_HEAD_SIZE + 1] = "";
+    for (size_t at = 0, length = 0; at < size; at++) {
+        if (head[at] > ' ' && head[at] < 0x7f)
+            text[length++] = (char)head[at];
+    }
+    return text[0] == '{' && strstr(text, "\"weight_map\"") && !memmem(head, size, "\0\0\0", 3);
 }
 
 /* Naming an index chooses its model, whatever else the folder holds. */

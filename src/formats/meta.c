@@ -31,13 +31,17 @@ static bool claims_folder(const rt_listing *folder)
 
 static rt_status read_widths(const rt_listing *folder, widths *out, rt_error *err)
 {
+    const char *path = rt_listing_find(folder, "params.json")->path;
     json_t *params;
-    RT_TRY(rt_json_load(rt_listing_find(folder, "params.json")->path, &params, err));
-    out->model = json_integer_value(json_object_get(params, "dim"));
+    RT_TRY(rt_json_load(path, &params, err));
+    const json_t *dim = json_object_get(params, "dim");
+    out->model = json_integer_value(dim);
+    bool is_valid = !dim || out->model > 0;
     /* Heads fill the model's width, unless they have a size of their own. */
     out->queries = json_object_get(params, "head_dim") ? 0 : out->model;
     json_decref(params);
-    return RT_OK;
+    return is_valid ? RT_OK
+                    : rt_fail(err, RT_ERR_FORMAT, "%s: 'dim' is not a positive integer", path);
 }
 
 static rt_status check_numbers(const rt_listing *files, rt_error *err)

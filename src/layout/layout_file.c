@@ -216,6 +216,8 @@ rt_status rt_layout_file_read(rt_layout *layout, json_t *json, rt_error *err)
     if (!json_is_object(json))
         return rt_fail(err, RT_ERR_FORMAT, "a layout is an object with \"mesh\" and \"tensors\"");
     const json_t *version = json_object_get(json, "version");
+    if (version && !json_is_integer(version))
+        return rt_fail(err, RT_ERR_FORMAT, "version: must be an integer, with no point or quotes");
     if (version && json_integer_value(version) != 1)
         return rt_fail(err, RT_ERR_UNSUPPORTED, "version: this retensor reads version 1 only");
     RT_TRY(rt_json_check_keys(json, keys, err));

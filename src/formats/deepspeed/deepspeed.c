@@ -1,6 +1,7 @@
 /* The format's row: finds the tag's folder, and refuses the runs that ZeRO's rules do not cover. */
 #include "formats/deepspeed/deepspeed.h"
 
+#include "base/json.h"
 #include "base/names.h"
 #include "base/system.h"
 #include "formats/deepspeed/zero.h"
@@ -42,13 +43,17 @@ static rt_status list_tag(rt_arena *arena, const rt_listing *folder, const char 
 static rt_status follow_latest(rt_arena *arena, const rt_listing *folder, const rt_listed *latest,
                                rt_listing *out, rt_error *err)
 {
-    char *tag;
+    char *bytes;
     size_t size;
-    RT_TRY(rt_read_whole_file(latest->path, PATH_MAX, &tag, &size, err));
-    while (size && strchr(" \t\r\n", tag[size - 1]))
-        tag[--size] = '\0';
-    rt_status status = list_tag(arena, folder, latest->path, tag, out, err);
-    free(tag);
+    RT_TRY(rt_read_whole_file(latest->path, PATH_MAX, &bytes, &size, err));
+    rt_text tag = {0}; /* People edit it, to go back to an earlier step. */
+    rt_status status = rt_json_decode(latest->path, bytes, size, &tag, err);
+    while (tag.size && strchr(" \t\r\n", tag.bytes[tag.size - 1]))
+        tag.bytes[--tag.size] = '\0';
+    if (status == RT_OK)
+        status = list_tag(arena, folder, latest->path, tag.bytes, out, err);
+    rt_text_free(&tag);
+    free(bytes);
     return status;
 }
 
