@@ -124,5 +124,6 @@ const char *rt_path_base(const char *path)
 bool rt_path_stays_inside(const char *name)
 {
     return name[0] && name[0] != '/' && strcmp(name, "..") != 0 && !rt_starts_with(name, "../") &&
-           !rt_ends_with(name, "/..") && !strstr(name, "/../");
+           !rt_ends_with(name, "/..") && !strstr(name, "/../") && !strstr(name, "/./") &&
+           !strstr(name, "//");
 }

@@ -34,7 +34,8 @@ rt_status rt_folder_sync(const char *path, rt_error *err);
 char *rt_path_join(rt_arena *arena, const char *folder, const char *name, rt_error *err);
 /* What follows the last slash. */
 const char *rt_path_base(const char *path);
-/* Whether a name from inside a file stays within its folder: relative, and with no "..". */
+/* Whether a name from inside a file stays within its folder: relative, and with no "..". It may
+ * not have "/./" or "//" either, which would let one file be read under any number of names. */
 bool rt_path_stays_inside(const char *name);
 
 #endif

@@ -1,15 +1,39 @@
 #include "catalog/pattern.h"
 
+#include "base/limit.h"
+#include "base/numbers.h"
+
 #include <ctype.h>
 #include <string.h>
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+/* A few names may be hard, so the first may use the steps of this many. */
+#define NAMES_IN_ADVANCE 100
+#define BACKTRACKING_KIB (64 * RT_KIB)
+
 struct rt_pattern {
     pcre2_code *code;
     pcre2_match_data *match;
+    pcre2_match_context *context;
+    int64_t steps_left;
 };
+
+/* PCRE2's own count starts again at each place in each name, so it bounds no total. */
+static int take_step(pcre2_callout_block *block, void *steps_left)
+{
+    (void)block;
+    return --*(int64_t *)steps_left < 0 ? PCRE2_ERROR_CALLOUT : 0;
+}
+
+static void count_steps(rt_pattern *pattern)
+{
+    pattern->steps_left = NAMES_IN_ADVANCE * (int64_t)rt_limit(RT_LIMIT_PATTERN);
+    pcre2_set_callout(pattern->context, take_step, &pattern->steps_left);
+    pcre2_set_match_limit(pattern->context, UINT32_MAX);
+    pcre2_set_heap_limit(pattern->context, BACKTRACKING_KIB);
+}
 
 static rt_status regex_failure(int code, rt_error *err)
 {
@@ -28,16 +52,18 @@ rt_status rt_pattern_new(const char *regex, size_t length, rt_pattern **out, rt_
         return RT_ERR_NOMEM;
     int code = PCRE2_ERROR_NOMEMORY;
     PCRE2_SIZE where;
-    pattern->code =
-        pcre2_compile((PCRE2_SPTR)regex, length, PCRE2_UTF | PCRE2_UCP, &code, &where, NULL);
+    pattern->code = pcre2_compile((PCRE2_SPTR)regex, length,
+                                  PCRE2_UTF | PCRE2_UCP | PCRE2_AUTO_CALLOUT, &code, &where, NULL);
     if (pattern->code) {
         code = PCRE2_ERROR_NOMEMORY;
         pattern->match = pcre2_match_data_create_from_pattern(pattern->code, NULL);
+        pattern->context = pcre2_match_context_create(NULL);
     }
-    if (!pattern->match) {
+    if (!pattern->match || !pattern->context) {
         rt_pattern_free(pattern);
         return regex_failure(code, err);
     }
+    count_steps(pattern);
     *out = pattern;
     return RT_OK;
 }
@@ -47,6 +73,7 @@ void rt_pattern_free(rt_pattern *pattern)
     if (!pattern)
         return;
     pcre2_match_data_free(pattern->match);
+    pcre2_match_context_free(pattern->context);
     pcre2_code_free(pattern->code);
     free(pattern);
 }
@@ -79,6 +106,7 @@ static rt_status expand(const rt_pattern *pattern, const char *subject, const ch
 {
     const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(pattern->match);
     for (const char *at = replacement; *at;) {
+        RT_TRY(rt_limit_check(err, RT_LIMIT_NAME, out->size, "'%.200s' grows too long", subject));
         if (*at != '\\' || at[1] == '\\' || at[1] == '.') {
             at += *at == '\\';
             rt_text_add(out, at++, 1);
@@ -103,11 +131,15 @@ rt_status rt_pattern_replace(rt_pattern *pattern, const char *subject, const cha
     size_t length = strlen(subject), done = 0;
     out->size = 0;
     *matched = false;
+    pattern->steps_left += (int64_t)rt_limit(RT_LIMIT_PATTERN);
     for (uint32_t options = 0;;) {
         int result = pcre2_match(pattern->code, (PCRE2_SPTR)subject, length, done, options,
-                                 pattern->match, NULL);
+                                 pattern->match, pattern->context);
         if (result == PCRE2_ERROR_NOMATCH)
             break;
+        if (result == PCRE2_ERROR_CALLOUT)
+            return rt_fail_limit(err, RT_LIMIT_PATTERN,
+                                 "the regular expression is too slow on '%.200s'", subject);
         if (result < 0)
             return regex_failure(result, err);
         *matched = true;

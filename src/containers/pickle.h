@@ -68,7 +68,7 @@ static inline bool rt_node_is(const rt_node *node, rt_node_kind kind)
 }
 
 /* NULL too for text with a zero byte in it. Sharing could multiply the cost of a long text, so one
- * that is too long for a name loses its start; what is left is still too long. */
+ * that is too long for a name or a path loses its start; what is left is still too long. */
 const char *rt_node_text(const rt_node *node);
 /* Also reads an enum's member, which is a call with one integer. */
 bool rt_node_integer(const rt_node *node, int64_t *out);
@@ -93,7 +93,6 @@ const rt_node *rt_node_key(const rt_node *node, size_t index);
 const rt_node *rt_node_value(const rt_node *node, size_t index);
 /* Looking up a key takes linear time. */
 const rt_node *rt_node_get(const rt_node *node, const char *key);
-const rt_node *rt_node_get_number(const rt_node *node, int64_t key);
 
 /* An attribute of an object, or of a state: a dict, or a pair of a dict and the slots.
  * It takes bounded time, since a dict of more than RT_MAX_FIELDS counts as empty. */

@@ -4,6 +4,7 @@
 #include "base/limit.h"
 #include "base/numbers.h"
 
+#include <limits.h>
 #include <string.h>
 
 static const rt_object *object_of(const rt_node *node)
@@ -15,7 +16,8 @@ const char *rt_node_text(const rt_node *node)
 {
     if (!rt_node_is(node, RT_NODE_TEXT))
         return NULL;
-    size_t length = RT_MIN(node->count, rt_limit(RT_LIMIT_NAME) + 1);
+    uint64_t longest = rt_limit(RT_LIMIT_NAME);
+    size_t length = RT_MIN(node->count, RT_MAX(longest, PATH_MAX) + 1);
     const char *text = node->bytes + node->count - length;
     return strlen(text) == length ? text : NULL;
 }
@@ -113,8 +115,7 @@ const rt_node *rt_node_value(const rt_node *node, size_t index)
     return index < rt_node_pair_count(node) ? rt_node_dict(node)->items[2 * index + 1] : NULL;
 }
 
-/* Both look from the end, since the last value that a key was given stands. */
-
+/* From the end, since the last value that a key was given stands. */
 const rt_node *rt_node_get(const rt_node *node, const char *key)
 {
     size_t length = strlen(key);
@@ -122,17 +123,6 @@ const rt_node *rt_node_get(const rt_node *node, const char *key)
     for (size_t i = node ? node->count : 0; i; i -= 2) {
         const rt_node *own = node->items[i - 2];
         if (own->kind == RT_NODE_TEXT && own->count == length && !memcmp(own->bytes, key, length))
-            return node->items[i - 1];
-    }
-    return NULL;
-}
-
-const rt_node *rt_node_get_number(const rt_node *node, int64_t key)
-{
-    node = rt_node_dict(node);
-    for (size_t i = node ? node->count : 0; i; i -= 2) {
-        const rt_node *own = node->items[i - 2];
-        if (own->kind == RT_NODE_INTEGER && own->integer == key)
             return node->items[i - 1];
     }
     return NULL;

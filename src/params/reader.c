@@ -1,5 +1,6 @@
 #include "params/reader.h"
 
+#include "layout/cost.h"
 #include "layout/layout.h"
 #include "params/census.h"
 
@@ -48,6 +49,7 @@ rt_status rt_reader_open(rt_reader *reader, const rt_catalog *source, const rt_l
     if (!own->layout)
         return RT_OK;
     RT_TRY(rt_layout_check_rules(own->layout, reader->source, err));
+    RT_TRY(rt_layout_check_padding(own->layout, reader->source, err));
     return rt_layout_note_unmatched(own->layout, reader->source, &reader->report->notes, err);
 }
 

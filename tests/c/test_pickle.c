@@ -40,7 +40,7 @@ static void values_keep_their_kinds(void **state)
     const rt_node_kind kinds[] = {RT_NODE_BYTES, RT_NODE_BYTEARRAY, RT_NODE_SET, RT_NODE_FROZENSET};
     for (size_t i = 0; i < RT_COUNT_OF(kinds); i++)
         require(rt_node_is(rt_node_item(data, i), kinds[i]));
-    const rt_node *ring = rt_node_get_number(root, 7), *args = rt_node_get(root, "args");
+    const rt_node *ring = rt_node_value(root, 2), *args = rt_node_get(root, "args");
     require(ring && rt_node_item(ring, 0) == ring);
     require(rt_node_class_is(args, "Namespace") && rt_node_class_is(args, "argparse.Namespace"));
     require(!rt_node_class_is(args, "space") && rt_node_field(args, "lr")->integer);
