@@ -37,7 +37,7 @@ rt_status rt_json_decode(const char *origin, const char *bytes, size_t size, rt_
     bool little = size >= 2 && (head[1] == 0 || (head[0] == 0xff && head[1] == 0xfe));
     rt_text_put(out, "");
     if (big || little) {
-        if (size % 2)
+        if (size % 2 || memmem(bytes, size, "\0\0\0", 3)) /* UTF-32, or no text at all. */
             return rt_fail(err, RT_ERR_FORMAT, "%s: is not text in UTF-8 or UTF-16", origin);
         add_utf16(out, head, size, big);
     } else {
@@ -49,14 +49,24 @@ rt_status rt_json_decode(const char *origin, const char *bytes, size_t size, rt_
 
 static const char *advice_for(const char *complaint)
 {
-    if (strstr(complaint, "near '/'") || strstr(complaint, "near '#'"))
-        return " (JSON has no comments)";
-    if (strstr(complaint, "expected near '}'") || strstr(complaint, "token near ']'"))
-        return " (JSON allows no comma after the last item)";
-    if (strstr(complaint, "near '''") || strstr(complaint, "near '\xe2\x80"))
-        return " (JSON needs straight double quotes)";
-    if (strstr(complaint, "unable to decode byte"))
-        return " (save the file as UTF-8)";
+    static const struct {
+        const char *sign, *advice;
+    } signs[] = {
+        {"near '/'", " (JSON has no comments)"},
+        {"near '#'", " (JSON has no comments)"},
+        {"expected near '}'", " (JSON allows no comma after the last item)"},
+        {"token near ']'", " (JSON allows no comma after the last item)"},
+        {"near '''", " (JSON needs straight double quotes)"},
+        {"near '\xe2\x80", " (JSON needs straight double quotes)"},
+        {"near '\xc2\xa0", " (that is a non-breaking space)"},
+        {"near '`'", " (remove Markdown's code fence)"},
+        {"'{' expected near end of file", " (the file is empty)"},
+        {"unable to decode byte", " (save the file as UTF-8)"},
+    };
+    for (size_t i = 0; i < RT_COUNT_OF(signs); i++) {
+        if (strstr(complaint, signs[i].sign))
+            return signs[i].advice;
+    }
     return "";
 }
 
@@ -87,7 +97,7 @@ rt_status rt_json_parse(const char *origin, const char *text, size_t size, json_
 rt_status rt_json_parse_decoded(const char *origin, const rt_text *text, json_t **out,
                                 rt_error *err)
 {
-    return parse(origin, text->bytes, text->size, 0, out, err);
+    return parse(origin, text->bytes, text->size, JSON_ALLOW_NUL, out, err);
 }
 
 rt_status rt_json_load(const char *path, json_t **out, rt_error *err)

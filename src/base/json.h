@@ -15,7 +15,7 @@ rt_status rt_json_parse(const char *origin, const char *text, size_t size, json_
 /* Appends such a file's bytes to `out` as UTF-8 with no byte-order mark. */
 rt_status rt_json_decode(const char *origin, const char *bytes, size_t size, rt_text *out,
                          rt_error *err);
-/* Parses what that gave. Of a repeated key the last counts, as in Python. */
+/* Parses what that gave. As in Python, the last of a repeated key counts, and \u0000 is text. */
 rt_status rt_json_parse_decoded(const char *origin, const rt_text *text, json_t **out,
                                 rt_error *err);
 

@@ -137,10 +137,14 @@ def test_a_file_that_is_no_json_gets_the_cause(samples, kind):
     file, (source, *options) = samples / EDITED[kind][0], EDITED[kind][1].split()
     text = file.read_text().rstrip()
     for content, cause in [
+        (b"", "empty"),
+        (text.encode("utf-32"), "UTF-8"),
         (('{"\xe9": 1, ' + text[1:]).encode("latin-1"), "UTF-8"),
         (f"// mine\n{text}".encode(), "no comments"),
+        (f"```json\n{text}\n```".encode(), "Markdown"),
         (f"{text[:-1]},}}".encode(), "no comma"),
         (text.replace('"', "\u201c").encode(), "straight double quotes"),
+        (f"{{\xa0{text[1:]}".encode(), "non-breaking space"),
     ]:
         file.write_bytes(content)
         message = refused(source, samples / "out", *options, cwd=samples)
@@ -162,7 +166,7 @@ def test_an_integer_in_another_spelling_is_named(samples, kind, key, spell):
 def test_a_config_may_hold_whatever_python_writes(samples):
     file = samples / "hub" / "config.json"
     wanted = weights_from(samples, "hub --tp 2")
-    unusual = {"a": [float("nan"), -float("inf")], "b": int(1e30), "c": "NaN", "d": 1e-30}
+    unusual = {"a": [float("nan"), -float("inf")], "b": int(1e30), "c": "\0 NaN", "d": 1e-30}
     write_json(file, unusual | json.loads(file.read_text()))
     assert weights_from(samples, "hub --tp 2") == wanted
 
