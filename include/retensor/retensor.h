@@ -3,6 +3,7 @@
 #define RETENSOR_RETENSOR_H
 
 #include "retensor/checkpoint.h"
+#include "retensor/collective.h"
 #include "retensor/device.h"
 #include "retensor/dlpack.h"
 #include "retensor/dtype.h"

@@ -26,7 +26,7 @@ struct rt_file {
     const char *path; /* Absolute, since it is opened again after any change of directory. */
     struct stat seen; /* When it was first opened. */
     uint64_t size;
-    bool writable, durable;
+    bool writable, durable, delegated;
     atomic_uint_fast64_t written;
     /* Guarded by the set's lock. */
     int fd;
@@ -225,9 +225,21 @@ rt_status rt_file_declare(rt_fileset *set, const char *name, rt_file **out, rt_e
     return rt_list_push(&set->files, *out, err);
 }
 
+void rt_file_delegate(rt_file *file)
+{
+    file->delegated = true;
+}
+
+bool rt_file_is_delegated(const rt_file *file)
+{
+    return file->delegated;
+}
+
 rt_status rt_file_create(rt_file *file, const char *path, uint64_t size, bool durable,
                          rt_error *err)
 {
+    if (file->delegated)
+        return RT_OK;
     file->size = size;
     file->durable = durable;
     RT_TRY(set_path(file, path, err));
@@ -308,6 +320,8 @@ static void start_writeback(rt_file *file, size_t size)
 rt_status rt_file_write(rt_file *file, uint64_t offset, const void *bytes, size_t size,
                         rt_error *err)
 {
+    if (file->delegated)
+        return RT_OK;
     RT_TRY(pin(file, err));
     rt_status status = RT_OK;
     for (size_t done = 0; done < size && status == RT_OK;) {

@@ -24,6 +24,10 @@ rt_status rt_file_open(rt_fileset *set, const char *path, rt_file **out, rt_erro
 
 /* Adds a file to write, which messages call `name`. Nothing exists until rt_file_create(). */
 rt_status rt_file_declare(rt_fileset *set, const char *name, rt_file **out, rt_error *err);
+/* Leaves it to another process, which writes the same bytes. Creating, writing and finishing it
+ * then do nothing here, so formats need not know who writes what. */
+void rt_file_delegate(rt_file *file);
+bool rt_file_is_delegated(const rt_file *file);
 /* Creates it at `path` with room for `size` bytes, all zero. If it is `durable`, writes start for
  * the disk at once, and rt_file_finish() waits for them. */
 rt_status rt_file_create(rt_file *file, const char *path, uint64_t size, bool durable,

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "retensor/collective.h"
 
 #include <string.h>
 
@@ -67,6 +68,11 @@ rt_status rt_first_failure(rt_transport *transport, rt_status status, rt_error *
     return rt_error_pass_on(cause.status, &cause, err);
 }
 
+rt_status rt_collective_agree(rt_transport *transport, rt_status status, rt_error *err)
+{
+    return rt_agree(transport, status, err);
+}
+
 rt_status rt_agree_on(rt_transport *transport, uint64_t digest, const char *subject, rt_error *err)
 {
     uint64_t first = digest;
@@ -92,7 +98,7 @@ static size_t start_of(const parts *all, int64_t rank)
 
 /* The parts of `count` ranks from `first` on make two messages if they wrap around the ring. */
 static size_t messages_for(const parts *all, int world_size, int first, int64_t count, int peer,
-                           rt_message out[2])
+                           rt_message *out)
 {
     int64_t end = first + count;
     int64_t spans[2][2] = {{first, RT_MIN(end, world_size)}, {0, RT_MAX(end - world_size, 0)}};
@@ -152,6 +158,54 @@ rt_status rt_all_gather_sized(rt_transport *transport, const void *mine, size_t 
         status = gather(transport, mine, &(parts){out->bytes, 0, out->starts}, err);
     if (status != RT_OK)
         rt_gathered_free(out);
+    return status;
+}
+
+/* `messages` has room for two for each rank. */
+static rt_status swap_parts(rt_transport *transport, const parts *given, const parts *taken,
+                            rt_message *messages, rt_error *err)
+{
+    int rank = transport->rank, world_size = transport->world_size;
+    rt_message *sends = messages, *receives = messages + world_size;
+    size_t send_count = 0, receive_count = 0;
+    for (int step = 1; step < world_size; step++) {
+        int to = rank_at(transport, step), from = rank_at(transport, -step);
+        send_count += messages_for(given, world_size, to, 1, to, sends + send_count);
+        receive_count += messages_for(taken, world_size, from, 1, from, receives + receive_count);
+    }
+    size_t start = start_of(given, rank), size = start_of(given, rank + 1) - start;
+    if (size)
+        memcpy(taken->bytes + start_of(taken, rank), given->bytes + start, size);
+    return rt_transport_exchange(transport, sends, send_count, receives, receive_count, err);
+}
+
+static rt_status deal(rt_transport *transport, const rt_gathered *given, uint64_t *sizes,
+                      rt_message *messages, rt_gathered *out, rt_error *err)
+{
+    for (int rank = 0; rank < transport->world_size; rank++)
+        sizes[rank] = given->starts[rank + 1] - given->starts[rank];
+    RT_TRY(swap_parts(transport, &(parts){(unsigned char *)sizes, sizeof *sizes},
+                      &(parts){(unsigned char *)transport->scratch, sizeof *sizes}, messages, err));
+    RT_TRY(
+        rt_agree(transport, make_room(transport->scratch, transport->world_size, out, err), err));
+    return swap_parts(transport, &(parts){given->bytes, 0, given->starts},
+                      &(parts){out->bytes, 0, out->starts}, messages, err);
+}
+
+rt_status rt_all_to_all(rt_transport *transport, const rt_gathered *given, rt_gathered *out,
+                        rt_error *err)
+{
+    *out = (rt_gathered){0};
+    size_t world_size = (size_t)transport->world_size;
+    uint64_t *sizes = rt_alloc(world_size, sizeof *sizes, err);
+    rt_message *messages = sizes ? rt_alloc(2 * world_size, sizeof *messages, err) : NULL;
+    rt_status status = rt_agree(transport, messages ? RT_OK : RT_ERR_NOMEM, err);
+    if (status == RT_OK)
+        status = deal(transport, given, sizes, messages, out, err);
+    if (status != RT_OK)
+        rt_gathered_free(out);
+    free(sizes);
+    free(messages);
     return status;
 }
 

@@ -44,6 +44,12 @@ typedef struct rt_gathered {
 /* As rt_all_gather(), where each rank has its own `size`. `*out` is zero after a failure. */
 rt_status rt_all_gather_sized(rt_transport *transport, const void *mine, size_t size,
                               rt_gathered *out, rt_error *err);
+
+/* Sends each rank its part of `given`, and fills `out` with the parts that were meant for this one.
+ * A rank may address all others at once. `transport` is not NULL. */
+rt_status rt_all_to_all(rt_transport *transport, const rt_gathered *given, rt_gathered *out,
+                        rt_error *err);
+
 void rt_gathered_free(rt_gathered *gathered);
 
 #endif

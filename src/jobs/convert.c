@@ -1,11 +1,17 @@
+/* A conversion, by one process or by the ranks of a transport. Each step that can fail on one rank
+ * alone ends in an agreement, which for a process on its own just passes the status on. */
 #include "jobs/convert.h"
 
+#include "cluster/collective.h"
+#include "engine/joint.h"
 #include "formats/safetensors/ranks.h"
 #include "jobs/checkpoint.h"
 #include "jobs/report.h"
 #include "jobs/rewrite.h"
+#include "jobs/roll_call.h"
 #include "jobs/staging.h"
 #include "layout/family.h"
+#include "retensor/collective.h"
 
 #define DEFAULT_MAX_FILE_SIZE UINT64_C(5000000000)
 #define KNOWN_FLAGS (RT_CONVERT_FORCE | RT_CONVERT_DRY_RUN | RT_CONVERT_NO_SYNC)
@@ -18,9 +24,14 @@ typedef struct conversion {
     const rt_format *format;
     rt_output output;
     rt_plan *plan;
+    rt_destination place;
     rt_staging staging;
     rt_report *report;
     rt_arena arena;
+    /* NULL and unused, unless ranks share the job. */
+    rt_transport *transport;
+    rt_share share;
+    rt_roll_call *roll_call;
 } conversion;
 
 /* Applies the options that decide which tensors there are, and where they go. */
@@ -63,18 +74,53 @@ static rt_status plan_copy(conversion *job, const rt_output_file *file, rt_error
     return rt_plan_add_copy(job->plan, file->name, 1, &size, RT_U8, &from, RT_U8, &to, err);
 }
 
+static rt_status plan_tensor(conversion *job, size_t index, rt_error *err)
+{
+    const rt_entry *target = job->output.target->entries.items[index];
+    if (job->transport)
+        RT_TRY(rt_share_own_part(&job->share, target, &target, err));
+    return rt_plan_add(job->plan, job->output.source->entries.items[index], target, err);
+}
+
 static rt_status plan_all(conversion *job, rt_error *err)
 {
     const rt_output *output = &job->output;
-    RT_TRY(rt_plan_new(job->opts.run, &job->plan, err));
+    RT_TRY(rt_plan_new(job->transport ? rt_roll_call_opts(job->roll_call) : job->opts.run,
+                       &job->plan, err));
     for (size_t i = 0; i < output->source->entries.count; i++)
-        RT_TRY(rt_plan_add(job->plan, output->source->entries.items[i],
-                           output->target->entries.items[i], err));
+        RT_TRY(plan_tensor(job, i, err));
     for (size_t i = 0; i < output->files.count; i++) {
-        if (output->files.items[i]->copy_of)
-            RT_TRY(plan_copy(job, output->files.items[i], err));
+        const rt_output_file *file = output->files.items[i];
+        if (file->copy_of && !rt_file_is_delegated(file->file))
+            RT_TRY(plan_copy(job, file, err));
     }
     return rt_plan_finish(job->plan, err);
+}
+
+/* The leader alone looks at the destination, and owns the staging folder. */
+static bool leads(const conversion *job)
+{
+    return rt_transport_rank(job->transport) == 0;
+}
+
+static rt_status check_destination(conversion *job, rt_error *err)
+{
+    return rt_destination_check(&job->output, job->opts.flags & RT_CONVERT_FORCE, &job->arena,
+                                &job->place, err);
+}
+
+static rt_status prepare(conversion *job, const rt_catalog *source, const char *destination,
+                         rt_error *err)
+{
+    RT_TRY(rt_report_new(&job->report, err));
+    RT_TRY(arrange(job, source, destination, err));
+    if (job->transport) {
+        RT_TRY(rt_share_assign(&job->share, &job->output, err));
+        RT_TRY(rt_roll_call_new(job->transport, job->opts.run, &job->arena, &job->roll_call, err));
+    }
+    if (leads(job))
+        RT_TRY(check_destination(job, err));
+    return plan_all(job, err);
 }
 
 static rt_status fill_report(const conversion *job, rt_error *err)
@@ -94,30 +140,68 @@ static rt_status fill_report(const conversion *job, rt_error *err)
     return RT_OK;
 }
 
-static rt_status write_all(conversion *job, rt_destination *place, rt_error *err)
+static bool is_durable(const conversion *job)
+{
+    return !(job->opts.flags & RT_CONVERT_NO_SYNC);
+}
+
+static rt_status begin_staging(conversion *job, rt_error *err)
+{
+    const rt_output *output = &job->output;
+    RT_TRY(rt_staging_sweep(&job->place, output->part != NULL, &job->arena, err));
+    RT_TRY(rt_destination_check_space(&job->place, output, &job->arena, err));
+    return rt_staging_begin(&job->staging, &job->place, output, is_durable(job), err);
+}
+
+static rt_status create_files(conversion *job, rt_error *err)
+{
+    RT_TRY(rt_agree(job->transport, leads(job) ? begin_staging(job, err) : RT_OK, err));
+    if (!job->transport)
+        return RT_OK;
+    return rt_share_create_files(&job->share, &job->output, job->staging.content, is_durable(job),
+                                 err);
+}
+
+static rt_status move_data(conversion *job, rt_error *err)
+{
+    if (!job->transport)
+        return rt_plan_run(job->plan, err);
+    RT_TRY(rt_roll_call_run(job->roll_call, job->plan, err));
+    RT_TRY(rt_plan_check_jointly(job->plan, job->output.source, job->transport, err));
+    return rt_share_crcs(&job->share, &job->output, err);
+}
+
+static rt_status complete_files(conversion *job, rt_error *err)
 {
     rt_output *output = &job->output;
-    RT_TRY(rt_staging_sweep(place, output->part != NULL, &job->arena, err));
-    RT_TRY(rt_destination_check_space(place, output, &job->arena, err));
-    RT_TRY(rt_staging_begin(&job->staging, place, output, !(job->opts.flags & RT_CONVERT_NO_SYNC),
-                            err));
-    RT_TRY(rt_plan_run(job->plan, err));
     RT_TRY(job->format->seal(output, err));
     RT_TRY(rt_fileset_check_unchanged(output->source->origin.files, err));
     RT_TRY(rt_staging_flush(&job->staging, output, err));
     RT_TRY(fill_report(job, err));
     /* Syncing takes long, and an interrupt during it should still leave the old destination. */
-    RT_TRY(rt_plan_report_done(job->plan, err));
-    /* Someone may have put something at the destination in the meantime. */
-    RT_TRY(
-        rt_destination_check(output, job->opts.flags & RT_CONVERT_FORCE, &job->arena, place, err));
-    return rt_staging_commit(&job->staging, place, err);
+    return rt_plan_report_done(job->plan, err);
 }
 
-static rt_status rehearse(conversion *job, const rt_destination *place, rt_error *err)
+static rt_status commit(conversion *job, rt_error *err)
+{
+    /* Someone may have put something at the destination in the meantime. */
+    RT_TRY(check_destination(job, err));
+    return rt_staging_commit(&job->staging, &job->place, err);
+}
+
+static rt_status write_all(conversion *job, rt_error *err)
+{
+    RT_TRY(create_files(job, err));
+    RT_TRY(move_data(job, err));
+    RT_TRY(rt_agree(job->transport, complete_files(job, err), err));
+    return rt_agree(job->transport, leads(job) ? commit(job, err) : RT_OK, err);
+}
+
+static rt_status rehearse(conversion *job, rt_error *err)
 {
     rt_error shortage;
-    if (rt_destination_check_space(place, &job->output, &job->arena, &shortage) != RT_OK)
+    if (leads(job) &&
+        rt_destination_check_space(&job->place, &job->output, &job->arena, &shortage) != RT_OK)
         RT_TRY(rt_notes_add(&job->report->notes, err, "%s", shortage.message));
     return fill_report(job, err);
 }
@@ -125,21 +209,25 @@ static rt_status rehearse(conversion *job, const rt_destination *place, rt_error
 static rt_status convert(conversion *job, const rt_catalog *source, const char *destination,
                          rt_error *err)
 {
-    rt_destination place;
-    RT_TRY(rt_report_new(&job->report, err));
-    RT_TRY(arrange(job, source, destination, err));
-    RT_TRY(rt_destination_check(&job->output, job->opts.flags & RT_CONVERT_FORCE, &job->arena,
-                                &place, err));
-    RT_TRY(plan_all(job, err));
-    return job->opts.flags & RT_CONVERT_DRY_RUN ? rehearse(job, &place, err)
-                                                : write_all(job, &place, err);
+    RT_TRY(rt_agree(job->transport, prepare(job, source, destination, err), err));
+    if (job->transport)
+        RT_TRY(rt_share_check_same(&job->share, &job->output, job->opts.flags, err));
+    if (!(job->opts.flags & RT_CONVERT_DRY_RUN))
+        return write_all(job, err);
+    if (job->transport)
+        RT_TRY(rt_plan_count_jointly(job->plan, job->transport, err));
+    return rt_agree(job->transport, rehearse(job, err), err);
 }
 
 static rt_status finish(conversion *job, rt_status status, rt_report **report)
 {
     rt_plan_free(job->plan);
     rt_output_free(&job->output);
+    /* NFS cannot remove a file that another rank still has open. */
+    if (status != RT_OK)
+        (void)rt_agree(job->transport, RT_OK, NULL);
     rt_staging_end(&job->staging);
+    rt_share_free(&job->share);
     rt_layout_free(job->tp_layout);
     rt_text_free(&job->tp_text);
     rt_rewrite_free(&job->rewrite);
@@ -147,16 +235,39 @@ static rt_status finish(conversion *job, rt_status status, rt_report **report)
     return rt_report_deliver(job->report, status, report);
 }
 
-rt_status rt_convert(const rt_checkpoint *source, const char *destination,
-                     const rt_convert_opts *opts, rt_report **report, rt_error *err)
+rt_status rt_convert_opts_read(const rt_convert_opts *given, rt_convert_opts *out, rt_error *err)
+{
+    return rt_options_read(given, KNOWN_FLAGS, out, sizeof *out, err);
+}
+
+rt_status rt_convert_shared(rt_transport *transport, rt_share_rule rule, const rt_catalog *source,
+                            const char *destination, const rt_convert_opts *opts,
+                            rt_report **report, rt_error *err)
+{
+    conversion job = {.transport = transport, .share = {transport, rule}};
+    rt_status status =
+        source && destination && *destination
+            ? rt_convert_opts_read(opts, &job.opts, err)
+            : rt_fail(err, RT_ERR_ARG, "a conversion needs a source and a destination");
+    RT_TRY(rt_agree(transport, status, err));
+    return finish(&job, convert(&job, source, destination, err), report);
+}
+
+rt_status rt_collective_convert(rt_transport *transport, const rt_checkpoint *source,
+                                const char *destination, const rt_convert_opts *opts,
+                                rt_report **report, rt_error *err)
 {
     if (report)
         *report = NULL;
-    if (!source || !destination || !*destination)
-        return rt_fail(err, RT_ERR_ARG, "a conversion needs a source and a destination");
-    conversion job = {0};
-    RT_TRY(rt_options_read(opts, KNOWN_FLAGS, &job.opts, sizeof job.opts, err));
-    return finish(&job, convert(&job, source->catalog, destination, err), report);
+    rt_error for_other_ranks;
+    return rt_convert_shared(transport, RT_SHARE_BY_SIZE, source ? source->catalog : NULL,
+                             destination, opts, report, err ? err : &for_other_ranks);
+}
+
+rt_status rt_convert(const rt_checkpoint *source, const char *destination,
+                     const rt_convert_opts *opts, rt_report **report, rt_error *err)
+{
+    return rt_collective_convert(NULL, source, destination, opts, report, err);
 }
 
 rt_status rt_tp_layout_text(const rt_checkpoint *source, const rt_convert_opts *opts, char **out,
@@ -166,7 +277,7 @@ rt_status rt_tp_layout_text(const rt_checkpoint *source, const rt_convert_opts *
         return rt_fail(err, RT_ERR_ARG, "rt_tp_layout_text: an argument is NULL");
     *out = NULL;
     conversion job = {0};
-    RT_TRY(rt_options_read(opts, KNOWN_FLAGS, &job.opts, sizeof job.opts, err));
+    RT_TRY(rt_convert_opts_read(opts, &job.opts, err));
     if (!job.opts.tp)
         return rt_fail(err, RT_ERR_ARG, "a model's layout needs --tp N, the number of ranks");
     RT_TRY(rt_report_new(&job.report, err));

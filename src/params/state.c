@@ -120,8 +120,9 @@ rt_tensor *rt_state_tensor(const rt_state *state, const rt_entry *entry)
     return entry->piece_count ? rt_map_get_address(&state->by_pieces, entry->pieces) : NULL;
 }
 
-static rt_status refuse_meta(const rt_census *census, rt_error *err)
+rt_status rt_state_refuse_meta(const rt_state *state, rt_error *err)
 {
+    const rt_census *census = &state->census;
     for (size_t i = 0; i < census->slots.count; i++) {
         const rt_slot *slot = &census->slots.items[i];
         if (slot->persistent && rt_tensor_is_meta(slot->member->tensor))
@@ -135,7 +136,7 @@ static rt_status as_checkpoint(rt_state *state, const rt_tree *tree, rt_checkpoi
                                rt_error *err)
 {
     RT_TRY(rt_state_take(state, tree, err));
-    RT_TRY(refuse_meta(&state->census, err));
+    RT_TRY(rt_state_refuse_meta(state, err));
     rt_catalog *catalog = state->catalog;
     state->catalog = NULL;
     return rt_checkpoint_wrap(catalog, out, err);

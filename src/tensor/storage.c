@@ -44,9 +44,14 @@ typedef struct file_range {
     uint64_t offset;
 } file_range;
 
+rt_file *rt_storage_file(const rt_storage *storage)
+{
+    return ((const file_range *)storage)->file;
+}
+
 static const char *range_name(const rt_storage *storage)
 {
-    return rt_file_name(((const file_range *)storage)->file);
+    return rt_file_name(rt_storage_file(storage));
 }
 
 static rt_status range_read(rt_storage *storage, uint64_t offset, void *bytes, size_t size,

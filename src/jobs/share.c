@@ -1,0 +1,233 @@
+#include "jobs/share.h"
+
+#include "base/numbers.h"
+#include "cluster/collective.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+static int largest_first(const void *left, const void *right, void *files)
+{
+    size_t a = *(const size_t *)left, b = *(const size_t *)right;
+    const rt_output_file *const *list = files;
+    int order = RT_ORDER(list[b]->size, list[a]->size);
+    return order ? order : RT_ORDER(a, b);
+}
+
+/* From the largest file down, each goes to the rank that has the least so far. */
+static rt_status assign_by_size(rt_share *share, const rt_output *output, int *writers,
+                                rt_error *err)
+{
+    int world_size = share->transport->world_size;
+    size_t count = output->files.count;
+    size_t *order = rt_arena_alloc(&share->arena, count, sizeof *order, err);
+    uint64_t *loads = rt_arena_alloc(&share->arena, (size_t)world_size, sizeof *loads, err);
+    if (!order || !loads)
+        return RT_ERR_NOMEM;
+    for (size_t i = 0; i < count; i++)
+        order[i] = i;
+    qsort_r(order, count, sizeof *order, largest_first, (void *)output->files.items);
+    for (size_t i = 0; i < count; i++) {
+        int idlest = 0;
+        for (int rank = 1; rank < world_size; rank++)
+            idlest = loads[rank] < loads[idlest] ? rank : idlest;
+        writers[order[i]] = idlest;
+        loads[idlest] += output->files.items[order[i]]->size;
+    }
+    return RT_OK;
+}
+
+rt_status rt_share_assign(rt_share *share, rt_output *output, rt_error *err)
+{
+    int *writers = rt_arena_alloc(&share->arena, output->files.count, sizeof *writers, err);
+    if (!writers)
+        return RT_ERR_NOMEM;
+    if (share->rule == RT_SHARE_BY_SIZE)
+        RT_TRY(assign_by_size(share, output, writers, err));
+    for (size_t i = 0; i < output->files.count; i++) {
+        rt_output_file *file = output->files.items[i];
+        if (share->rule == RT_SHARE_BY_RANK && file->rank != RT_NO_RANK)
+            writers[i] = file->rank;
+        if (writers[i] != share->transport->rank)
+            rt_file_delegate(file->file);
+        RT_TRY(rt_map_put_address(&share->writers, file->file, &writers[i], err));
+    }
+    return RT_OK;
+}
+
+void rt_share_free(rt_share *share)
+{
+    rt_map_free(&share->writers);
+    rt_arena_free(&share->arena);
+}
+
+static int writer_of(const rt_share *share, const rt_piece *piece)
+{
+    return *(const int *)rt_map_get_address(&share->writers, rt_storage_file(piece->view.storage));
+}
+
+rt_status rt_share_own_part(rt_share *share, const rt_entry *entry, const rt_entry **out,
+                            rt_error *err)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < entry->piece_count; i++)
+        count += writer_of(share, &entry->pieces[i]) == share->transport->rank;
+    rt_entry *part = rt_arena_copy(&share->arena, entry, 1, sizeof *entry, err);
+    rt_piece *pieces = rt_arena_alloc(&share->arena, count, sizeof *pieces, err);
+    if (!part || !pieces)
+        return RT_ERR_NOMEM;
+    part->pieces = pieces;
+    part->piece_count = part->piece_capacity = count;
+    for (size_t i = 0; i < entry->piece_count; i++) {
+        if (writer_of(share, &entry->pieces[i]) == share->transport->rank)
+            *pieces++ = entry->pieces[i];
+    }
+    *out = part;
+    return RT_OK;
+}
+
+static uint64_t add_text(uint64_t digest, const char *text)
+{
+    return rt_hash(digest, text, strlen(text) + 1);
+}
+
+static uint64_t add_number(uint64_t digest, uint64_t number)
+{
+    return rt_hash(digest, &number, sizeof number);
+}
+
+uint64_t rt_catalog_digest(uint64_t digest, const rt_catalog *catalog)
+{
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const rt_entry *entry = catalog->entries.items[i];
+        size_t dims_size = (size_t)entry->ndim * sizeof(int64_t);
+        digest = add_number(add_text(digest, entry->label.name), entry->dtype);
+        digest = rt_hash(digest, entry->shape, dims_size);
+        for (size_t p = 0; p < entry->piece_count; p++) {
+            const rt_piece *piece = &entry->pieces[p];
+            digest = rt_hash(digest, piece->start, dims_size);
+            digest = rt_hash(digest, piece->extent, dims_size);
+            digest = add_number(digest, (uint64_t)piece->rank);
+        }
+    }
+    return digest;
+}
+
+/* Times and inodes are left out, since machines that share a file need not see the same. */
+static uint64_t digest_source(const rt_catalog *source)
+{
+    const rt_fileset *files = source->origin.files;
+    uint64_t digest = add_text(RT_HASH_START, source->origin.path);
+    for (size_t i = 0; i < rt_fileset_count(files); i++)
+        digest = add_number(digest, rt_file_size(rt_fileset_at(files, i)));
+    return digest;
+}
+
+/* Which checksums the tensors have, and so also which files they were read from. */
+static uint64_t add_checksums(uint64_t digest, const rt_catalog *source)
+{
+    for (size_t i = 0; i < source->entries.count; i++) {
+        const rt_entry *entry = source->entries.items[i];
+        for (size_t p = 0; p < entry->piece_count; p++) {
+            const rt_storage *storage = entry->pieces[p].view.storage;
+            if (storage && storage->crc_use)
+                digest = add_number(add_number(digest, storage->crc), storage->size);
+        }
+    }
+    return digest;
+}
+
+static uint64_t digest_output(const rt_output *output)
+{
+    const rt_layout *layout = output->layout;
+    uint64_t digest = rt_catalog_digest(RT_HASH_START, output->target);
+    for (int i = 0; layout && i < layout->axis_count; i++)
+        digest = add_number(add_text(digest, layout->axes[i].name), (uint64_t)layout->axes[i].size);
+    for (size_t i = 0; i < output->files.count; i++) {
+        const rt_output_file *file = output->files.items[i];
+        digest = add_number(add_text(digest, rt_file_name(file->file)), file->size);
+    }
+    return digest;
+}
+
+rt_status rt_share_check_same(const rt_share *share, const rt_output *output, uint32_t flags,
+                              rt_error *err)
+{
+    rt_transport *transport = share->transport;
+    RT_TRY(rt_agree_on(transport, digest_source(output->source), "the source", err));
+    RT_TRY(rt_agree_on(transport, add_text(RT_HASH_START, output->destination), "the destination",
+                       err));
+    RT_TRY(rt_agree_on(transport, add_number(digest_output(output), flags),
+                       "the tensors, the layout or the options", err));
+    return rt_agree_on(transport, add_checksums(RT_HASH_START, output->source),
+                       "the source's checksums", err);
+}
+
+static rt_status create_own(rt_share *share, const rt_output *output, const char *staged,
+                            bool durable, rt_error *err)
+{
+    for (size_t i = 0; i < output->files.count; i++) {
+        const rt_output_file *file = output->files.items[i];
+        if (rt_file_is_delegated(file->file))
+            continue;
+        const char *path =
+            file->name ? rt_path_join(&share->arena, staged, file->name, err) : staged;
+        rt_status status =
+            path ? rt_file_create(file->file, path, file->size, durable, err) : RT_ERR_NOMEM;
+        if (status != RT_OK && err && err->os_error == ENOENT)
+            rt_error_append(err, "; is the destination on a file system that all ranks share?");
+        RT_TRY(status);
+    }
+    return RT_OK;
+}
+
+rt_status rt_share_create_files(rt_share *share, const rt_output *output, const char *staged,
+                                bool durable, rt_error *err)
+{
+    rt_transport *transport = share->transport;
+    char path[PATH_MAX] = "";
+    if (transport->rank == 0)
+        snprintf(path, sizeof path, "%s", staged);
+    RT_TRY(rt_broadcast(transport, 0, path, sizeof path, err));
+    rt_status status = transport->rank ? create_own(share, output, path, durable, err) : RT_OK;
+    return rt_agree(transport, status, err);
+}
+
+/* All ranks walk the files in one order. `take` is where each writer's next CRC lies in `all`; or
+ * NULL, to list this rank's own in `mine`. */
+static void walk_crcs(const rt_share *share, const rt_output *output, rt_text *mine,
+                      const unsigned char *all, uint64_t *take)
+{
+    for (size_t f = 0; f < output->files.count; f++) {
+        const rt_output_file *file = output->files.items[f];
+        int writer = *(const int *)rt_map_get_address(&share->writers, file->file);
+        for (size_t i = 0; i < file->tensors.count; i++) {
+            rt_storage *storage = file->tensors.items[i].storage;
+            if (!storage || !storage->crc_use)
+                continue;
+            if (take) {
+                storage->crc = (uint32_t)rt_load_le(all + take[writer], sizeof storage->crc);
+                take[writer] += sizeof storage->crc;
+            } else if (writer == share->transport->rank) {
+                rt_text_add_le(mine, sizeof storage->crc, storage->crc);
+            }
+        }
+    }
+}
+
+rt_status rt_share_crcs(rt_share *share, const rt_output *output, rt_error *err)
+{
+    rt_text mine = {0};
+    rt_gathered all = {0};
+    walk_crcs(share, output, &mine, NULL, NULL);
+    rt_status status = rt_agree(share->transport, rt_text_status(&mine, err), err);
+    if (status == RT_OK)
+        status = rt_all_gather_sized(share->transport, mine.bytes, mine.size, &all, err);
+    if (status == RT_OK)
+        walk_crcs(share, output, NULL, all.bytes, all.starts);
+    rt_gathered_free(&all);
+    rt_text_free(&mine);
+    return status;
+}

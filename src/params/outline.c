@@ -1,0 +1,138 @@
+/* An outline is a count of entries and the entries, then the same for values. Numbers take 8 bytes,
+ * and texts are terminated.
+ *
+ *     label   name, key count, then each key's kind and text
+ *     entry   label, dtype, ndim, shape
+ *     value   label, kind, position, size, bytes */
+#include "params/outline.h"
+
+#include "base/numbers.h"
+#include "retensor/tree.h"
+
+#include <string.h>
+
+static void put_number(rt_text *out, uint64_t number)
+{
+    rt_text_add_le(out, sizeof number, number);
+}
+
+static void put_text(rt_text *out, const char *text)
+{
+    rt_text_add(out, text, strlen(text) + 1);
+}
+
+static void put_label(rt_text *out, const rt_label *label)
+{
+    put_text(out, label->name);
+    put_number(out, label->key_count);
+    for (size_t i = 0; i < label->key_count; i++) {
+        put_number(out, label->keys[i].kind);
+        put_text(out, label->keys[i].text);
+    }
+}
+
+void rt_outline_write(const rt_catalog *catalog, rt_text *outline)
+{
+    put_number(outline, catalog->entries.count);
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const rt_entry *entry = catalog->entries.items[i];
+        put_label(outline, &entry->label);
+        put_number(outline, entry->dtype);
+        put_number(outline, (uint64_t)entry->ndim);
+        for (int d = 0; d < entry->ndim; d++)
+            put_number(outline, (uint64_t)entry->shape[d]);
+    }
+    put_number(outline, catalog->values.count);
+    for (size_t i = 0; i < catalog->values.count; i++) {
+        const rt_value *value = &catalog->values.items[i];
+        put_label(outline, &value->label);
+        put_number(outline, value->kind);
+        put_number(outline, value->position);
+        put_number(outline, value->size);
+        rt_text_add(outline, value->bytes, value->size);
+    }
+}
+
+typedef struct reader {
+    const char *next;
+    rt_key keys[RT_TREE_MAX_DEPTH]; /* Of the last label. */
+} reader;
+
+static const char *take_bytes(reader *in, size_t size)
+{
+    in->next += size;
+    return in->next - size;
+}
+
+static uint64_t take_number(reader *in)
+{
+    return rt_load_le(take_bytes(in, sizeof(uint64_t)), sizeof(uint64_t));
+}
+
+static const char *take_text(reader *in)
+{
+    return take_bytes(in, strlen(in->next) + 1);
+}
+
+static rt_label take_label(reader *in)
+{
+    rt_label label = {take_text(in), in->keys};
+    label.key_count = take_number(in);
+    for (size_t i = 0; i < label.key_count; i++) {
+        in->keys[i].kind = (rt_key_kind)take_number(in);
+        in->keys[i].text = take_text(in);
+    }
+    return label;
+}
+
+static const char *remote_name(const rt_storage *storage)
+{
+    (void)storage;
+    return "another rank";
+}
+
+static rt_status remote_read(rt_storage *storage, uint64_t offset, void *bytes, size_t size,
+                             rt_error *err)
+{
+    (void)storage, (void)offset, (void)bytes, (void)size;
+    return rt_fail(err, RT_ERR_UNSUPPORTED,
+                   "the output needs, in one rank's file, a slice that only another rank holds");
+}
+
+static rt_status take_entry(reader *in, rt_catalog *catalog, rt_error *err)
+{
+    static const rt_storage_ops ops = {.name = remote_name, .read = remote_read};
+    static rt_storage remote = {.ops = &ops, .size = INT64_MAX, .references = 1};
+    rt_label label = take_label(in);
+    rt_dtype dtype = (rt_dtype)take_number(in);
+    int ndim = (int)take_number(in);
+    int64_t shape[RT_MAX_DIMS];
+    for (int d = 0; d < ndim; d++)
+        shape[d] = (int64_t)take_number(in);
+    rt_entry *entry;
+    RT_TRY(rt_catalog_add(catalog, &label, dtype, ndim, shape, &entry, err));
+    return rt_entry_add_piece(&catalog->arena, entry, NULL, NULL, &(rt_view){&remote}, RT_NO_RANK,
+                              err);
+}
+
+static rt_status take_value(reader *in, rt_catalog *catalog, rt_error *err)
+{
+    rt_value value = {take_label(in)};
+    value.kind = (rt_value_kind)take_number(in);
+    size_t position = take_number(in);
+    value.size = take_number(in);
+    value.bytes = take_bytes(in, value.size);
+    RT_TRY(rt_catalog_add_value(catalog, &value, err));
+    catalog->values.items[catalog->values.count - 1].position = position;
+    return RT_OK;
+}
+
+rt_status rt_outline_read(const unsigned char *outline, rt_catalog *catalog, rt_error *err)
+{
+    reader in = {(const char *)outline};
+    for (uint64_t left = take_number(&in); left; left--)
+        RT_TRY(take_entry(&in, catalog, err));
+    for (uint64_t left = take_number(&in); left; left--)
+        RT_TRY(take_value(&in, catalog, err));
+    return RT_OK;
+}
