@@ -28,6 +28,7 @@ typedef struct arguments {
     rt_run_opts run;
     rt_convert_opts convert;
     rt_diff_opts diff;
+    rt_transport *transport; /* Set if ranks share a conversion. Only rank 0 then prints. */
 } arguments;
 
 typedef struct command {
@@ -44,6 +45,18 @@ int run_convert(arguments *args);
 int run_diff(arguments *args);
 int run_verify(arguments *args);
 int run_layout(arguments *args);
+
+/* commands.c */
+
+typedef struct invocation {
+    const command *command; /* NULL if help or an error was printed instead. */
+    int status;             /* In that case. */
+    arguments args;
+} invocation;
+
+void invocation_read(int argc, char **argv, invocation *call);
+/* Runs the command if there is one, releases the invocation, and returns the exit status. */
+int invocation_run(invocation *call);
 
 /* options.c */
 

@@ -27,6 +27,16 @@ static void print_summary(const rt_report_info *info, const char *destination, d
     fputs(".\n", stderr);
 }
 
+static void print_report(const arguments *args, const rt_report *report, double seconds)
+{
+    const rt_report_info *info = rt_report_describe(report);
+    print_notes(info->notes, info->note_count);
+    if (args->convert.flags & RT_CONVERT_DRY_RUN)
+        print_dry_run(report);
+    else if (!args->quiet)
+        print_summary(info, args->paths[1], seconds);
+}
+
 int run_convert(arguments *args)
 {
     rt_layout *layout = NULL;
@@ -39,20 +49,18 @@ int run_convert(arguments *args)
     args->convert.layout = layout;
     if (status == RT_OK)
         status = open_source(args, args->paths[0], args->src_layout, &source, &err);
+    status = rt_collective_agree(args->transport, status, &err);
     if (status == RT_OK)
-        status = rt_convert(source, args->paths[1], &args->convert, &report, &err);
+        status = rt_collective_convert(args->transport, source, args->paths[1], &args->convert,
+                                       &report, &err);
     double seconds = progress_end(&bar);
     rt_checkpoint_close(source);
     rt_layout_free(layout);
-    if (status != RT_OK)
-        return fail("%s%s", err.message, status == RT_ERR_CANCELLED ? "; nothing was written" : "");
-
-    const rt_report_info *info = rt_report_describe(report);
-    print_notes(info->notes, info->note_count);
-    if (args->convert.flags & RT_CONVERT_DRY_RUN)
-        print_dry_run(report);
-    else if (!args->quiet)
-        print_summary(info, args->paths[1], seconds);
+    bool speaks = rt_transport_rank(args->transport) == 0;
+    if (speaks && status == RT_OK)
+        print_report(args, report, seconds);
+    else if (speaks)
+        fail("%s%s", err.message, status == RT_ERR_CANCELLED ? "; nothing was written" : "");
     rt_report_free(report);
-    return EXIT_DONE;
+    return status == RT_OK ? EXIT_DONE : EXIT_ERROR;
 }

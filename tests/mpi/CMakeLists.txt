@@ -7,3 +7,8 @@ add_test(NAME test_mpi_adapter
 # Open MPI keeps memory to the end.
 set_tests_properties(test_mpi_adapter PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0
                      TIMEOUT 120)
+
+# The examples are built against an installation in Python. This tells the linter their flags.
+file(GLOB mpi_examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/mpi/*.c)
+add_library(mpi_examples OBJECT EXCLUDE_FROM_ALL ${mpi_examples})
+target_link_libraries(mpi_examples PRIVATE mpi_adapter)
