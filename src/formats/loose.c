@@ -1,6 +1,7 @@
 #include "formats/loose.h"
 
 #include "base/names.h"
+#include "formats/companions.h"
 #include "formats/hub.h"
 #include "layout/layout.h"
 
@@ -70,6 +71,23 @@ static rt_status check_numbered(const rt_listing *files, rt_error *err)
     return RT_OK;
 }
 
+/* Block scales are placed by the config, before the folder's other files are collected. It is
+ * opened apart, since those leave out each file that the reader opened. */
+static rt_status lend_config(const char *folder, rt_catalog **lender, rt_catalog *draft,
+                             rt_error *err)
+{
+    rt_listing all;
+    RT_TRY(rt_folder_list(&draft->arena, folder, &all, err));
+    const rt_listed *config = rt_listing_find(&all, "config.json");
+    if (!config)
+        return RT_OK;
+    RT_TRY(rt_catalog_new(folder, NULL, lender, err));
+    RT_TRY(rt_companions_collect(&(rt_listing){folder, config, 1}, *lender, err));
+    draft->origin.companions = (*lender)->origin.companions;
+    draft->origin.companion_count = (*lender)->origin.companion_count;
+    return RT_OK;
+}
+
 static rt_status read_ranks(const rt_listing *files, bool may_omit_replicas, rt_catalog *catalog,
                             rt_error *err)
 {
@@ -79,14 +97,18 @@ static rt_status read_ranks(const rt_listing *files, bool may_omit_replicas, rt_
     rt_catalog **ranks = rt_alloc(files->count, sizeof *ranks, err);
     if (!ranks)
         return RT_ERR_NOMEM;
+    rt_catalog *lender = NULL;
     rt_status status = RT_OK;
     for (size_t i = 0; status == RT_OK && i < files->count; i++)
         status = rt_format_read_draft(catalog, files->items[i].path, &ranks[i], err);
+    if (status == RT_OK)
+        status = lend_config(catalog->origin.path, &lender, ranks[0], err);
     if (status == RT_OK)
         status = rt_layout_assemble(layout, ranks, may_omit_replicas, catalog, err);
     for (size_t i = 0; i < files->count; i++)
         rt_catalog_free(ranks[i]);
     free((void *)ranks);
+    rt_catalog_free(lender);
     return status;
 }
 

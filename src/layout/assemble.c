@@ -164,13 +164,15 @@ typedef struct assembly {
     rt_catalog *const *ranks;
     bool may_omit_replicas;
     rt_catalog *out;
-    rt_holding *holdings; /* The tensor in hand, by rank. */
-    rt_tally strays;      /* Tensors that ranks of another stage have too. */
+    rt_holding *holdings;    /* The tensor in hand, by rank. */
+    bool knows_quantisation; /* The first rank's config is read only if a scale turns up. */
+    rt_quantisation quantisation;
+    rt_tally strays; /* Tensors that ranks of another stage have too. */
 } assembly;
 
-static rt_status find_holdings(assembly *job, const char *name, const char *seen_in, rt_error *err)
+static rt_status find_holdings(assembly *job, const rt_layout_rule *rule, const char *name,
+                               const char *seen_in, rt_error *err)
 {
-    const rt_layout_rule *rule = rt_layout_find(job->layout, name);
     bool has_strays = false;
     for (int rank = 0; rank < job->layout->rank_count; rank++) {
         const rt_catalog *file = job->ranks[rank];
@@ -190,10 +192,68 @@ static rt_status find_holdings(assembly *job, const char *name, const char *seen
 static rt_status assemble_entry(assembly *job, const rt_label *label, const char *seen_in,
                                 rt_error *err)
 {
+    if (rt_catalog_find(job->out, label->name))
+        return RT_OK;
     rt_entry *entry;
-    RT_TRY(find_holdings(job, label->name, seen_in, err));
+    RT_TRY(find_holdings(job, rt_layout_find(job->layout, label->name), label->name, seen_in, err));
     RT_TRY(rt_layout_join(job->layout, label, job->holdings, &job->out->arena, &entry, err));
     return rt_catalog_add_borrowed(job->out, label, entry, NULL, err);
+}
+
+static rt_status place_scale(assembly *job, const rt_placement *place, rt_entry *scale,
+                             rt_error *err)
+{
+    rt_arena *arena = &job->out->arena;
+    for (int rank = 0; rank < job->layout->rank_count; rank++) {
+        const rt_holding *holding = &job->holdings[rank];
+        rt_shard *shard;
+        RT_TRY(rt_placement_shard(place, rank, arena, &shard, err));
+        if (!shard || !holding->local)
+            continue;
+        rt_status status = rt_entry_add_shard(arena, scale, shard, holding->local, rank, err);
+        if (status != RT_OK) {
+            rt_error_prefix(err, "%s: ", holding->holder);
+            rt_error_append(err, " for the blocks of its weight");
+            return status;
+        }
+    }
+    return place->rule->next_stage ? align_replicas(arena, scale, err) : RT_OK;
+}
+
+/* Each rank holds the block scales of its part of the weight, whatever rule matches the scale. */
+static rt_status assemble_scale(assembly *job, const rt_entry *local, const rt_label *weight_label,
+                                const char *seen_in, rt_error *err)
+{
+    RT_TRY(assemble_entry(job, weight_label, seen_in, err));
+    const rt_entry *weight = rt_catalog_find(job->out, weight_label->name);
+    int64_t shape[RT_MAX_DIMS];
+    for (int d = 0; d < weight->ndim; d++)
+        shape[d] =
+            rt_ceil_div(weight->shape[d], rt_block_length(&job->quantisation, weight->ndim, d));
+    rt_entry *scale;
+    RT_TRY(rt_catalog_add(job->out, &local->label, local->dtype, weight->ndim, shape, &scale, err));
+    rt_placement place = {job->layout,
+                          job->out,
+                          scale,
+                          weight,
+                          rt_layout_find(job->layout, weight->label.name),
+                          .quantisation = job->quantisation};
+    RT_TRY(find_holdings(job, place.rule, local->label.name, seen_in, err));
+    return place_scale(job, &place, scale, err);
+}
+
+static rt_status assemble_any(assembly *job, const rt_catalog *file, const rt_entry *local,
+                              rt_error *err)
+{
+    const rt_entry *weight;
+    RT_TRY(rt_weight_of_scale(file, local, &weight, err));
+    if (weight && !job->knows_quantisation) {
+        RT_TRY(rt_quantisation_of(job->ranks[0], &job->quantisation, err));
+        job->knows_quantisation = true;
+    }
+    if (weight && job->quantisation.kind == RT_BLOCK_FP8)
+        return assemble_scale(job, local, &weight->label, file->origin.path, err);
+    return assemble_entry(job, &local->label, file->origin.path, err);
 }
 
 static rt_status assemble_all(assembly *job, rt_error *err)
@@ -201,13 +261,13 @@ static rt_status assemble_all(assembly *job, rt_error *err)
     for (int rank = 0; rank < job->layout->rank_count; rank++) {
         const rt_catalog *local = job->ranks[rank];
         for (size_t i = 0; i < local->entries.count; i++) {
-            const rt_label *label = &local->entries.items[i]->label;
-            if (!rt_catalog_find(job->out, label->name))
-                RT_TRY(assemble_entry(job, label, local->origin.path, err));
+            const rt_entry *entry = local->entries.items[i];
+            if (!rt_catalog_find(job->out, entry->label.name))
+                RT_TRY(assemble_any(job, local, entry, err));
         }
         RT_TRY(rt_catalog_adopt(job->out, local, err));
     }
-    for (size_t i = 0; i < job->out->entries.count; i++)
+    for (size_t i = 0; job->quantisation.kind != RT_BLOCK_FP8 && i < job->out->entries.count; i++)
         RT_TRY(rt_layout_check_scale(job->layout, job->out, job->out->entries.items[i], err));
     RT_TRY(rt_layout_check_rules(job->layout, job->out, err));
     RT_TRY(rt_layout_note_unmatched(job->layout, job->out, &job->out->notes, err));

@@ -108,7 +108,8 @@ rt_status rt_layout_join(const rt_layout *layout, const rt_label *label, const r
                          rt_arena *arena, rt_entry **out, rt_error *err);
 
 /* Joins the tensors of each rank's own catalog into full tensors in `out`. Each rank must have all
- * that the layout gives it, unless the files `may_omit_replicas`. */
+ * that the layout gives it, unless the files `may_omit_replicas`. Block scales follow their weights
+ * if the first catalog's config gives the block size. */
 rt_status rt_layout_assemble(const rt_layout *layout, rt_catalog *const *ranks,
                              bool may_omit_replicas, rt_catalog *out, rt_error *err);
 

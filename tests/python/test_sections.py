@@ -196,6 +196,10 @@ def test_each_rank_dequantises_to_its_part_of_the_whole(tmp_path, shape, ranks, 
         assert_same({"w": dequantised(tensors)}, expected_rank(whole, layout, rank))
     run("diff", tmp_path / "model", tmp_path / "ranks")
 
+    path = tmp_path / "ranks.json"
+    run("convert", tmp_path / "model", tmp_path / "bare", "--layout", path, "--to", "torch")
+    run("diff", tmp_path / "bare", tmp_path / "model", "--src-layout", path)
+
 
 @pytest.mark.parametrize(
     ("rule", "words"),
