@@ -237,6 +237,9 @@ static bool store(const option *row, const char *value, int word_count, argument
         *(uint32_t *)field |= row->flag;
         return true;
     case TEXT:
+        /* A second --select looks like a second prefix, but would replace the first. */
+        if (*(const char **)field && strcmp(*(const char **)field, value) != 0)
+            return refuse("%s is given twice, but takes only one %s", row->name, row->value);
         *(const char **)field = value;
         return true;
     case LIST:

@@ -146,3 +146,8 @@ def test_a_terminal_gets_a_progress_bar(tmp_path, model):
         shown += os.read(reader, 4096)
     os.close(reader)
     assert re.search(rb"\[#+\] 100% .*B/s +0:00 left\r\x1b\[KWrote 16 tensors", shown)
+
+
+def test_a_second_prefix_does_not_replace_the_first(tmp_path):
+    options = "--select", "a", "--select", "b"
+    assert "--select is given twice" in run("convert", "in", tmp_path, *options, status=2).stderr

@@ -4,6 +4,7 @@
 #include "base/names.h"
 #include "base/numbers.h"
 #include "formats/loose.h"
+#include "formats/merge.h"
 #include "layout/layout.h"
 
 #include <ctype.h>
@@ -281,6 +282,7 @@ static rt_status read_ranks(rank_folders *job, const rt_listing *folder, rt_erro
     RT_TRY(list_ranks(job, folder, err));
     RT_TRY(check_rank_count(job, err));
     RT_TRY(choose_save(job, err));
+    RT_TRY(rt_note_other_model(folder, "the save in rank_N/", job->catalog, err));
     rt_listing files = {job->path, job->chosen, (size_t)job->count};
     if (job->catalog->origin.opts.layout) {
         RT_TRY(rt_loose_read_sparse_ranks(&files, job->catalog, err));
