@@ -116,6 +116,12 @@ def test_mindspore_loads_our_safetensors_of_mixed_widths(tmp_path):
     assert "no place for metadata: author" in message
 
 
+def test_its_safetensors_get_a_format_that_the_hub_loads(tmp_path):
+    mindspore("save", tmp_path / "a.safetensors", {"a": np.int8([1])})
+    run("convert", tmp_path / "a.safetensors", tmp_path / "b")
+    assert support.read_raw(tmp_path / "b/model.safetensors")[0]["__metadata__"] == {"format": "pt"}
+
+
 def test_a_tensor_above_512_mib_is_cut_into_entries(tmp_path):
     shape, edge = [1025, 131_073], 1 << 27
     marks = {0: 1, edge - 1: 2, edge: 3, shape[0] * shape[1] - 1: 4}

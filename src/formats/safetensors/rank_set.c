@@ -3,6 +3,7 @@
 
 #include "base/names.h"
 #include "base/numbers.h"
+#include "formats/merge.h"
 #include "formats/safetensors/safetensors.h"
 
 #include <string.h>
@@ -176,9 +177,5 @@ rt_status rt_rank_set_read(const rt_listing *files, rt_catalog *catalog, bool *i
         return RT_OK;
     RT_TRY(check_one_set(&set, err));
     RT_TRY(check_each_rank_once(&set, err));
-    if (catalog->origin.opts.layout)
-        return rt_notes_add(&catalog->notes, err,
-                            "%s: the rank files describe themselves, so --src-layout is not used",
-                            files->path);
-    return RT_OK;
+    return rt_note_unused_layout(catalog, err);
 }

@@ -80,8 +80,8 @@ static void add_pair(rt_text *header, const char *key, const char *value)
     rt_json_add_string(header, value);
 }
 
-/* Loaders refuse metadata that has no format; and a rank file's is "pt" whatever its source's was.
- */
+/* Loaders refuse metadata that has no format, or MindSpore's, which MindSpore itself never reads.
+ * A rank file's is "pt" whatever its source's was. */
 static void add_metadata(const rt_origin *origin, const char *rank_entry, rt_text *header)
 {
     bool has_format = false;
@@ -89,7 +89,8 @@ static void add_metadata(const rt_origin *origin, const char *rank_entry, rt_tex
     for (size_t i = 0; i < origin->metadata_count; i++) {
         const rt_metadatum *pair = &origin->metadata[i];
         bool is_format = strcmp(pair->key, "format") == 0;
-        add_pair(header, pair->key, is_format && rank_entry ? "pt" : pair->value);
+        bool is_replaced = is_format && (rank_entry || strcmp(pair->value, "ms") == 0);
+        add_pair(header, pair->key, is_replaced ? "pt" : pair->value);
         has_format |= is_format;
     }
     if (!has_format)
