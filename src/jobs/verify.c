@@ -54,7 +54,7 @@ static rt_status check_member(void *context, const rt_zip *zip, const rt_zip_mem
     job->small_passed += status == RT_OK;
     if (status == RT_ERR_CORRUPT)
         return record_damage(job, member->name, cause.message, err);
-    return status == RT_OK ? RT_OK : rt_fail(err, status, "%s", cause.message);
+    return rt_error_pass_on(status, &cause, err);
 }
 
 static int by_message(const void *a, const void *b)

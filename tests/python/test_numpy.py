@@ -79,6 +79,7 @@ def test_arrays_that_are_no_tensors(tmp_path):
     message = run("convert", tmp_path / "in.npz", tmp_path / "out.safetensors").stderr
     assert "4 other values are left out" in message
     assert list(load(tmp_path / "out.safetensors")) == ["w"]
+    assert "5 checksums checked" in run("verify", tmp_path / "in.npz").stdout
 
     np.save(tmp_path / "text.npy", others["text"])
     assert "no tensor" in refused(tmp_path / "text.npy", tmp_path / "out.npz")

@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "base/names.h"
 #include "base/numbers.h"
-#include "containers/zip.h"
+#include "containers/zip_audit.h"
 #include "containers/zip_write.h"
 #include "formats/loose.h"
 #include "formats/numpy/header.h"
@@ -100,6 +100,8 @@ static rt_status read_npz(rt_file *file, rt_catalog *catalog, rt_error *err)
 {
     rt_zip zip;
     rt_status status = rt_zip_open(&zip, file, 0, rt_file_size(file), err);
+    if (status == RT_OK)
+        status = rt_zip_enrol(&zip, catalog, err);
     for (size_t i = 0; status == RT_OK && i < zip.count; i++)
         status = read_member(&zip, &zip.members[i], catalog, err);
     rt_zip_close(&zip);
