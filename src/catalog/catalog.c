@@ -155,6 +155,7 @@ rt_status rt_catalog_add_copy(rt_catalog *catalog, const rt_entry *source, rt_er
     RT_TRY(rt_catalog_add(catalog, &source->label, source->dtype, source->ndim, source->shape,
                           &entry, err));
     entry->tie = source->tie;
+    entry->traits = source->traits;
     return rt_entry_add_part(&catalog->arena, entry, NULL, source, NULL, NULL, RT_NO_RANK, err);
 }
 
@@ -165,6 +166,18 @@ rt_status rt_catalog_add_value(rt_catalog *catalog, const rt_value *value, rt_er
     own.position = catalog->entries.count;
     own.bytes = rt_arena_text(&catalog->arena, value->bytes, value->size, err);
     return own.bytes ? rt_list_push(&catalog->values, own, err) : RT_ERR_NOMEM;
+}
+
+rt_status rt_catalog_check_readable(const rt_catalog *catalog, rt_error *err)
+{
+    for (size_t i = 0; i < catalog->values.count; i++) {
+        const rt_value *value = &catalog->values.items[i];
+        if (value->kind == RT_VALUE_REFUSED)
+            return rt_fail(err, RT_ERR_UNSUPPORTED,
+                           "%s; a conversion can leave it out with --select or --exclude",
+                           value->bytes);
+    }
+    return RT_OK;
 }
 
 rt_status rt_catalog_set_metadata(rt_catalog *catalog, const rt_metadatum *pairs, size_t count,

@@ -13,7 +13,8 @@ typedef enum rt_value_kind {
     RT_VALUE_REAL,    /* In `real`. */
     RT_VALUE_TEXT,    /* UTF-8 in `bytes`. */
     RT_VALUE_PICKLE,  /* Other plain Python data, in `bytes` as the opcodes that push it. */
-    RT_VALUE_OPAQUE   /* An object that no output can hold. `bytes` says what it was. */
+    RT_VALUE_OPAQUE,  /* An object that no output can hold. `bytes` says what it was. */
+    RT_VALUE_REFUSED  /* A tensor that cannot be read. `bytes` is the error for keeping it. */
 } rt_value_kind;
 
 /* Something that is not a tensor, such as a step count. */
@@ -103,6 +104,9 @@ rt_status rt_catalog_add_copy(rt_catalog *catalog, const rt_entry *source, rt_er
 
 /* Copies the value, and sets its position to the end of the catalog. */
 rt_status rt_catalog_add_value(rt_catalog *catalog, const rt_value *value, rt_error *err);
+
+/* Fails if a value is a refused tensor. A job asks once it knows what it keeps. */
+rt_status rt_catalog_check_readable(const rt_catalog *catalog, rt_error *err);
 
 /* Takes over a draft's notes, values and metadata; and its format, if it is the first. */
 rt_status rt_catalog_adopt(rt_catalog *catalog, const rt_catalog *draft, rt_error *err);

@@ -36,6 +36,15 @@ typedef struct rt_piece {
     int rank;
 } rt_piece;
 
+/* What torch.save recorded around a tensor's values, for writing it again. */
+typedef struct rt_torch_traits {
+    bool is_parameter, requires_grad;
+    /* Opcodes that push the `_metadata` of its state dict, or NULL. That lists modules by name, so
+     * it holds only while the tensor has this `key`. */
+    const char *metadata, *key;
+    size_t metadata_size;
+} rt_torch_traits;
+
 /* Pieces with the same box are replicas. The planner refuses gaps and any other overlap. */
 typedef struct rt_entry {
     rt_label label;
@@ -51,6 +60,7 @@ typedef struct rt_entry {
      */
     const struct rt_entry *scale;
     const int64_t *block;
+    const rt_torch_traits *traits; /* NULL for most. They live as long as the storage. */
 } rt_entry;
 
 static inline rt_dtype rt_entry_final_dtype(const rt_entry *entry)

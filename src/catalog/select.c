@@ -191,6 +191,7 @@ rt_status rt_rule_select(const rt_catalog *in, const char *prefix, rt_catalog *o
     free(select.keys.items);
     if (status != RT_OK || out->entries.count)
         return status;
+    RT_TRY(rt_catalog_check_readable(out, err));
     rt_error_set(err, RT_ERR_ARG, "--select '%s' matches no tensor of %s", prefix, in->origin.path);
     list_top_names(in, err);
     return RT_ERR_ARG;

@@ -174,7 +174,8 @@ rt_status rt_output_arrange(rt_output *output, const rt_format *format, rt_error
                             .dtype = rt_entry_final_dtype(entry),
                             .ndim = entry->ndim,
                             .shape = entry->shape,
-                            .tie = entry->tie};
+                            .tie = entry->tie,
+                            .traits = entry->traits};
         RT_TRY(rt_shape_check(entry->dtype, entry->ndim, entry->shape, err));
     }
     RT_TRY(format->arrange(output, err));

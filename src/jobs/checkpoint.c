@@ -1,6 +1,7 @@
 #include "jobs/checkpoint.h"
 
 #include "base/numbers.h"
+#include "base/tally.h"
 #include "formats/format.h"
 
 #include <inttypes.h>
@@ -22,11 +23,24 @@ static void count_piece_bytes(const rt_catalog *catalog)
     }
 }
 
+static rt_status note_shortcomings(rt_catalog *catalog, rt_error *err)
+{
+    const rt_origin *origin = &catalog->origin;
+    if (origin->partial)
+        RT_TRY(rt_notes_add(&catalog->notes, err, "%s", origin->partial));
+    rt_tally refused = {0};
+    for (size_t i = 0; i < catalog->values.count; i++) {
+        if (catalog->values.items[i].kind == RT_VALUE_REFUSED)
+            rt_tally_add(&refused, catalog->values.items[i].label.name);
+    }
+    return rt_tally_note(&refused, origin->path, "tensors of a kind that retensor does not read",
+                         &catalog->notes, err);
+}
+
 rt_status rt_checkpoint_wrap(rt_catalog *catalog, rt_checkpoint **out, rt_error *err)
 {
     const rt_origin *origin = &catalog->origin;
-    rt_status status =
-        origin->partial ? rt_notes_add(&catalog->notes, err, "%s", origin->partial) : RT_OK;
+    rt_status status = note_shortcomings(catalog, err);
     *out = status == RT_OK ? rt_alloc(1, sizeof **out, err) : NULL;
     if (!*out) {
         rt_catalog_free(catalog);

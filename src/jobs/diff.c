@@ -117,6 +117,8 @@ static rt_status report_all(const diff *job, const pair *pairs, rt_error *err)
 
 static rt_status compare_all(diff *job, rt_error *err)
 {
+    RT_TRY(rt_catalog_check_readable(job->a, err));
+    RT_TRY(rt_catalog_check_readable(job->b, err));
     RT_TRY(rt_catalog_check_expansion(job->a, err));
     RT_TRY(rt_catalog_check_expansion(job->b, err));
     RT_TRY(rt_plan_new(job->opts.run, &job->plan, err));

@@ -103,6 +103,7 @@ rt_status rt_rewrite_run(const rt_catalog *source, const rt_convert_opts *opts, 
         RT_TRY(change_tensors(out, opts, err));
     else if (stage)
         RT_TRY(rt_note_lost_scales(stage, err));
+    RT_TRY(rt_catalog_check_readable(out->result, err));
     return rt_catalog_check_expansion(out->result, err);
 }
 

@@ -220,6 +220,25 @@ def test_refusals_name_the_tensor_and_its_kind(tmp_path, make, words):
     assert words in message
 
 
+def test_a_refused_tensor_stops_only_the_jobs_that_keep_it(tmp_path):
+    path, out = tmp_path / "in.pt", tmp_path / "out.safetensors"
+    weights = {"w": random_tensor((3,))}
+    torch.save({"model": weights, "state": {"momentum": torch.eye(3).to_sparse()}}, path)
+    for options in [(), ("--select", "state"), ("--dtype", "f64"), ("--rename", "state=>s")]:
+        assert "'state.momentum': is a sparse tensor" in refused(path, out, *options)
+    assert "sparse" in run("diff", path, path, status=2).stderr
+    assert "does not read: state.momentum" in run("inspect", path).stderr
+    run("convert", path, tmp_path / "rest.pt", "--exclude", "state.*")
+    run("convert", path, out, "--select", "model")
+    assert_same_tensors(load_file(out), weights)
+
+    (tmp_path / "hub").mkdir()
+    torch.save(weights | {"odd": torch.eye(3).to_sparse()}, tmp_path / "hub" / "a.bin")
+    index = {"weight_map": {"w": "a.bin", "odd": "a.bin"}}
+    (tmp_path / "hub" / "pytorch_model.bin.index.json").write_text(json.dumps(index))
+    assert "'odd': is a sparse tensor" in refused(tmp_path / "hub", tmp_path / "out")
+
+
 def test_torchscript_is_refused(tmp_path):
     with warnings.catch_warnings(action="ignore"):
         torch.jit.trace(torch.nn.Linear(2, 2), torch.ones(2)).save(tmp_path / "in.pt")

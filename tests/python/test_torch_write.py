@@ -64,6 +64,29 @@ def test_any_root(tmp_path, saved):
     assert_same_object(rewritten(tmp_path, saved)[0], saved)
 
 
+def test_parameters_and_a_state_dicts_metadata_are_kept(tmp_path):
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
+    model[0].bias.requires_grad_(False)
+    state = model.state_dict(keep_vars=True)
+    saved = {"model": state, "plain": {"leaf": torch.ones(1, requires_grad=True)}, "whole": model}
+    got, message = rewritten(tmp_path, saved, "--dtype", "f64")
+    assert "note" not in message
+    assert got["model"]._metadata == state._metadata
+    for name, tensor in got["model"].items():
+        assert (type(tensor), tensor.requires_grad) == (
+            type(state[name]),
+            state[name].requires_grad,
+        )
+    assert type(got["plain"]) is dict
+    assert got["plain"]["leaf"].requires_grad
+    assert not got["whole"]["0.weight"].requires_grad
+
+    assert rewritten(tmp_path, saved, "--select", "model")[0]._metadata == state._metadata
+    got, message = rewritten(tmp_path, saved, "--rename", r"\.1\.=>.norm.")
+    assert not hasattr(got["model"], "_metadata")
+    assert "_metadata is left out, since keys such as '1.weight' changed" in message
+
+
 def test_every_dtype_is_aligned(tmp_path):
     saved = {str(dtype): random_tensor((3, 5), dtype) for dtype in DTYPES}
     saved |= {"empty": torch.ones(0, 3), "scalar": torch.tensor(3)}

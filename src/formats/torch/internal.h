@@ -52,6 +52,9 @@ const char *rt_torch_storage_class(rt_dtype dtype);
 /* The Python attributes of a tensor, or NULL. */
 const rt_node *rt_torch_attributes(const rt_node *node);
 
+/* Says whether a tensor is a parameter, and whether it requires a gradient. */
+rt_torch_traits rt_torch_traits_of(const rt_node *node);
+
 /* value.c */
 
 /* Describes a node that the walk does not enter, all but its label. It borrows from the node and

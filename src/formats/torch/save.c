@@ -92,6 +92,22 @@ static rt_status add_members(builder *b, rt_error *err)
     return rt_zip_finish(&b->zip, err);
 }
 
+static rt_status note_outdated_metadata(rt_output *output, const rt_torch_save *save, rt_error *err)
+{
+    for (size_t i = 0; i < save->tensor_count; i++) {
+        const rt_entry *entry = save->tensors[i].entry;
+        const rt_label *label = &entry->label;
+        bool is_nested = save->nesting == RT_TORCH_NESTED && label->key_count;
+        const char *key = is_nested ? label->keys[label->key_count - 1].text : label->name;
+        if (entry->traits && entry->traits->metadata && strcmp(entry->traits->key, key) != 0)
+            return rt_notes_add(
+                &output->target->notes, err,
+                "a state dict's _metadata is left out, since keys such as '%s' changed",
+                entry->traits->key);
+    }
+    return RT_OK;
+}
+
 static rt_status build(rt_output *output, const rt_torch_save *save, uint64_t *size, rt_error *err)
 {
     builder b = {save, output, rt_alloc(save->tensor_count, sizeof *b.owners, err),
@@ -108,6 +124,8 @@ static rt_status build(rt_output *output, const rt_torch_save *save, uint64_t *s
 rt_status rt_torch_save_arrange(rt_output *output, const rt_torch_save *save, uint64_t *size,
                                 rt_error *err)
 {
+    if (save->nesting != RT_TORCH_BARE && save->file == output->files.items[0])
+        RT_TRY(note_outdated_metadata(output, save, err));
     return build(output, save, size, err);
 }
 

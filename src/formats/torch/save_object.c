@@ -125,8 +125,16 @@ static void write_storage(rt_text *out, const rt_output_tensor *tensor, size_t k
     rt_pickle_op(out, RT_OP_BINPERSID);
 }
 
+static void write_ordered_dict(rt_text *out)
+{
+    rt_pickle_global(out, "collections", "OrderedDict");
+    rt_pickle_op(out, RT_OP_EMPTY_TUPLE);
+    rt_pickle_op(out, RT_OP_REDUCE);
+}
+
 /* The calls are those that tensor.c reads. */
-static void write_tensor(rt_text *out, const rt_output_tensor *tensor, size_t key)
+static void write_tensor(rt_text *out, const rt_output_tensor *tensor, size_t key,
+                         bool requires_grad)
 {
     rt_dtype dtype = tensor->entry->dtype;
     int ndim = tensor->entry->ndim;
@@ -142,14 +150,31 @@ static void write_tensor(rt_text *out, const rt_output_tensor *tensor, size_t ke
     rt_pickle_integer(out, 0);
     rt_pickle_sizes(out, ndim, shape);
     rt_pickle_sizes(out, ndim, strides);
-    rt_pickle_bool(out, false);
-    rt_pickle_global(out, "collections", "OrderedDict");
-    rt_pickle_op(out, RT_OP_EMPTY_TUPLE);
-    rt_pickle_op(out, RT_OP_REDUCE);
+    rt_pickle_bool(out, requires_grad);
+    write_ordered_dict(out);
     if (!is_typed)
         rt_pickle_global(out, "torch", rt_dtype_traits_of(dtype)->torch_name);
     rt_pickle_op(out, RT_OP_TUPLE);
     rt_pickle_op(out, RT_OP_REDUCE);
+}
+
+/* A distributed checkpoint's item is a plain tensor. */
+static void write_with_traits(const tree *t, const rt_output_tensor *tensor)
+{
+    const rt_torch_traits *traits =
+        t->save->nesting == RT_TORCH_BARE ? NULL : tensor->entry->traits;
+    size_t key = t->owners[tensor - t->save->tensors];
+    if (!traits || !traits->is_parameter) {
+        write_tensor(t->out, tensor, key, traits && traits->requires_grad);
+        return;
+    }
+    rt_pickle_global(t->out, "torch._utils", "_rebuild_parameter");
+    rt_pickle_op(t->out, RT_OP_MARK);
+    write_tensor(t->out, tensor, key, false);
+    rt_pickle_bool(t->out, traits->requires_grad);
+    write_ordered_dict(t->out);
+    rt_pickle_op(t->out, RT_OP_TUPLE);
+    rt_pickle_op(t->out, RT_OP_REDUCE);
 }
 
 static void write_value(rt_text *out, const rt_value *value)
@@ -170,9 +195,37 @@ static void write_value(rt_text *out, const rt_value *value)
 
 static rt_status write_branch(tree *t, const branch *b, rt_error *err);
 
+/* The traits that have the dict's `_metadata`; NULL if there is none, or its names are outdated. */
+static const rt_torch_traits *metadata_of(const branch *dict)
+{
+    const rt_torch_traits *found = NULL;
+    for (const branch *b = dict->first; b; b = b->next) {
+        const rt_torch_traits *traits = b->tensor ? b->tensor->entry->traits : NULL;
+        if (!traits || !traits->metadata)
+            continue;
+        if (strcmp(traits->key, b->key.text) != 0)
+            return NULL;
+        found = traits;
+    }
+    return found;
+}
+
+static void write_metadata(rt_text *out, const rt_torch_traits *traits)
+{
+    rt_pickle_op(out, RT_OP_EMPTY_DICT);
+    rt_pickle_string(out, "_metadata");
+    rt_text_add(out, traits->metadata, traits->metadata_size);
+    rt_pickle_op(out, RT_OP_SETITEM);
+    rt_pickle_op(out, RT_OP_BUILD);
+}
+
 static rt_status write_dict(tree *t, const branch *dict, rt_error *err)
 {
-    rt_pickle_op(t->out, RT_OP_EMPTY_DICT);
+    const rt_torch_traits *described = metadata_of(dict);
+    if (described)
+        write_ordered_dict(t->out);
+    else
+        rt_pickle_op(t->out, RT_OP_EMPTY_DICT);
     rt_pickle_op(t->out, RT_OP_MARK);
     for (const branch *b = dict->first; b; b = b->next) {
         if (b->value && !rt_torch_holds(b->value))
@@ -184,6 +237,8 @@ static rt_status write_dict(tree *t, const branch *dict, rt_error *err)
         RT_TRY(write_branch(t, b, err));
     }
     rt_pickle_op(t->out, RT_OP_SETITEMS);
+    if (described)
+        write_metadata(t->out, described);
     return RT_OK;
 }
 
@@ -230,7 +285,7 @@ static rt_status write_branch(tree *t, const branch *b, rt_error *err)
         return length ? write_sequence(t, b, length, err) : write_dict(t, b, err);
     }
     if (b->tensor)
-        write_tensor(t->out, b->tensor, t->owners[b->tensor - t->save->tensors]);
+        write_with_traits(t, b->tensor);
     else
         write_value(t->out, b->value);
     return RT_OK;

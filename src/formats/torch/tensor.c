@@ -133,6 +133,14 @@ static recipe unwrap(const rt_node *node)
     return made;
 }
 
+rt_torch_traits rt_torch_traits_of(const rt_node *node)
+{
+    bool is_parameter = rt_starts_with(torch_name(node), "_rebuild_parameter");
+    const rt_node *flag =
+        is_parameter ? rt_node_argument(node, 1) : rt_node_item(unwrap(node).args, 4);
+    return (rt_torch_traits){is_parameter, rt_node_is(flag, RT_NODE_BOOL) && flag->integer};
+}
+
 bool rt_torch_wrapper_of(const rt_node *node, rt_torch_wrapper *out)
 {
     recipe made = unwrap(node);

@@ -16,6 +16,13 @@ typedef struct unopened {
     const char *name;
 } unopened;
 
+/* The container that the walk is directly in. */
+typedef struct container {
+    bool is_module;
+    const char *metadata; /* A state dict's, as opcodes in the keeper. */
+    size_t metadata_size;
+} container;
+
 typedef struct walker {
     rt_torch_archive *archive;
     const rt_torch_hook *hook;
@@ -32,6 +39,7 @@ typedef struct walker {
     size_t key_count;
     const rt_node *open[RT_TORCH_MAX_DEPTH];
     size_t depth;
+    container within;
 
     rt_key label_keys[RT_TORCH_MAX_DEPTH + 1];
     rt_text label_text, scratch;
@@ -139,6 +147,41 @@ static rt_status find_tie(walker *w, rt_entry *entry, rt_error *err)
     return entry->tie ? RT_OK : RT_ERR_NOMEM;
 }
 
+/* A module's state_dict() has plain tensors for its parameters. */
+static rt_status keep_traits(walker *w, const rt_node *node, rt_entry *entry, rt_error *err)
+{
+    rt_arena *arena = &w->archive->catalog->arena;
+    rt_torch_traits traits = rt_torch_traits_of(node);
+    if (w->within.is_module ||
+        (!traits.is_parameter && !traits.requires_grad && !w->within.metadata))
+        return RT_OK;
+    if (w->within.metadata) {
+        size_t start = w->keys[w->key_count - 1].start;
+        traits.metadata = w->within.metadata;
+        traits.metadata_size = w->within.metadata_size;
+        traits.key = rt_arena_text(arena, w->name.bytes + start, w->name.size - start, err);
+        if (!traits.key)
+            return RT_ERR_NOMEM;
+    }
+    entry->traits = rt_arena_copy(arena, &traits, 1, sizeof traits, err);
+    return entry->traits ? RT_OK : RT_ERR_NOMEM;
+}
+
+/* A tensor of a kind that is not read, such as an optimizer's sparse state, stops only the jobs
+ * that keep it. A flat file in a folder is refused at once, since an index would only miss the
+ * tensor. */
+static rt_status put_off_refusal(walker *w, const rt_label *label, rt_status status,
+                                 const rt_error *cause, rt_error *err)
+{
+    bool may_be_indexed = !label->key_count && w->catalog != w->catalog->keeper;
+    if (status != RT_ERR_UNSUPPORTED || may_be_indexed)
+        return rt_error_pass_on(status, cause, err);
+    rt_value value = {*label, .kind = RT_VALUE_REFUSED, .bytes = cause->message,
+                      .size = strlen(cause->message)};
+    RT_TRY(rt_survey_spend(&w->survey, value.size, err));
+    return rt_catalog_add_value(w->catalog, &value, err);
+}
+
 static rt_status add_tensor(walker *w, const rt_node *node, rt_error *err)
 {
     rt_label label;
@@ -153,12 +196,16 @@ static rt_status add_tensor(walker *w, const rt_node *node, rt_error *err)
     }
     rt_torch_tensor tensor;
     rt_entry *entry;
-    RT_TRY(rt_torch_tensor_of(w->archive, node, label.name, &tensor, err));
+    rt_error cause;
+    rt_status status = rt_torch_tensor_of(w->archive, node, label.name, &tensor, &cause);
+    if (status != RT_OK)
+        return put_off_refusal(w, &label, status, &cause, err);
     RT_TRY(
         rt_catalog_add(w->catalog, &label, tensor.dtype, tensor.ndim, tensor.shape, &entry, err));
     RT_TRY(
         rt_entry_add_piece(&w->catalog->arena, entry, NULL, NULL, &tensor.view, RT_NO_RANK, err));
     RT_TRY(find_tie(w, entry, err));
+    RT_TRY(keep_traits(w, node, entry, err));
     return leave_unopened(w, rt_torch_attributes(node), err);
 }
 
@@ -208,8 +255,24 @@ static void spell_key(rt_text *out, const rt_node *key, size_t position, bool is
     }
 }
 
+/* load_state_dict() tells each module from `_metadata` which version of it was saved. */
+static rt_status keep_metadata(walker *w, const rt_node *dict, rt_error *err)
+{
+    RT_TRY(rt_survey_spend(&w->survey, rt_node_pair_count(rt_node_state(dict)), err));
+    const rt_node *node = rt_node_get(rt_node_state(dict), "_metadata");
+    rt_value value = {0};
+    if (node)
+        RT_TRY(rt_torch_value_of(node, &w->scratch, &w->value_budget, &value, err));
+    if (value.kind != RT_VALUE_PICKLE)
+        return RT_OK;
+    w->within.metadata = rt_arena_text(&w->archive->catalog->arena, value.bytes, value.size, err);
+    w->within.metadata_size = value.size;
+    return w->within.metadata ? RT_OK : RT_ERR_NOMEM;
+}
+
 static rt_status enter_dict(walker *w, const rt_node *node, rt_error *err)
 {
+    RT_TRY(keep_metadata(w, node, err));
     const rt_node *dict = rt_node_dict(node);
     place before = here(w);
     for (size_t i = 0; i < dict->count; i += 2) {
@@ -287,17 +350,17 @@ static rt_status enter_module(walker *w, const rt_node *module, bool is_submodul
 
 static rt_status enter(walker *w, const rt_node *node, rt_role role, rt_error *err)
 {
-    rt_role outer = RT_ROLE_VALUE;
-    if (role == RT_ROLE_MODULE && w->depth)
-        RT_TRY(rt_survey_role(&w->survey, w->open[w->depth - 1], w->depth - 1, &outer, err));
+    container outer = w->within;
+    w->within = (container){role == RT_ROLE_MODULE};
     w->open[w->depth++] = node;
     if (role == RT_ROLE_MODULE)
-        RT_TRY(enter_module(w, node, outer == RT_ROLE_MODULE, err));
+        RT_TRY(enter_module(w, node, outer.is_module, err));
     else if (role == RT_ROLE_DICT)
         RT_TRY(enter_dict(w, node, err));
     else
         RT_TRY(enter_sequence(w, node, role == RT_ROLE_LIST ? RT_KEY_LIST : RT_KEY_TUPLE, err));
     w->depth--;
+    w->within = outer;
     return leave_unopened(w, rt_node_state(node), err);
 }
 
