@@ -91,8 +91,10 @@ static size_t string_length(const char *quote)
 static bool is_unreadable_number(const char *word, size_t length)
 {
     size_t sign = *word == '-', digits = strspn(word + sign, "0123456789");
+    bool is_too_large =
+        digits > 19 || (digits == 19 && strncmp(word + sign, "9223372036854775807", 19) > 0);
     return rt_starts_with(word + sign, "NaN") || rt_starts_with(word + sign, "Infinity") ||
-           (digits > 18 && sign + digits == length);
+           (is_too_large && sign + digits == length);
 }
 
 static void blank_unreadable_numbers(const char *config, rt_text *out)
