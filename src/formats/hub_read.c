@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/names.h"
 #include "base/system.h"
+#include "base/tally.h"
 
 #include <string.h>
 
@@ -140,6 +141,21 @@ static rt_status check_one_model(const indexed_folder *hub, const rt_map *shards
     return RT_OK;
 }
 
+/* Some models keep extra heads in such a file, and others a second copy of everything. */
+static rt_status note_unlisted_files(const indexed_folder *hub, const rt_map *shards, rt_error *err)
+{
+    rt_tally unlisted = {0};
+    for (size_t i = 0; i < hub->folder->count; i++) {
+        const rt_listed *item = &hub->folder->items[i];
+        if (rt_listed_matches(item, "*.safetensors") && !rt_map_get(shards, item->name) &&
+            strcmp(item->name, "hyper_param.safetensors") != 0) /* MindSpore's reader takes that. */
+            rt_tally_add(&unlisted, item->name);
+    }
+    return rt_tally_note(&unlisted, hub->index_path,
+                         "does not name these files, so they are not read", &hub->catalog->notes,
+                         err);
+}
+
 rt_status rt_hub_read_shards(const rt_listing *folder, const char *index_path, json_t *weight_map,
                              rt_catalog *catalog, rt_error *err)
 {
@@ -152,6 +168,8 @@ rt_status rt_hub_read_shards(const rt_listing *folder, const char *index_path, j
     rt_status status = list_shards(&hub, &seen, err);
     if (status == RT_OK)
         status = check_one_model(&hub, &seen, err);
+    if (status == RT_OK)
+        status = note_unlisted_files(&hub, &seen, err);
     if (status == RT_OK)
         status = read_shards(&hub, err);
     rt_map_free(&seen);

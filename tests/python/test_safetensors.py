@@ -134,6 +134,13 @@ def test_a_wrong_index_is_refused(tmp_path, hub, weight_map, words):
     assert words in refused(hub, tmp_path / "out")
 
 
+def test_a_file_that_the_index_does_not_name_is_reported(tmp_path, hub):
+    run("convert", hub, tmp_path / "shards", "--max-file-size", 1)
+    assert "note" not in run("verify", tmp_path / "shards").stderr
+    save(tmp_path / "shards" / "mtp.safetensors", {"head": np.ones(2)})
+    assert "not read: mtp.safetensors" in run("verify", tmp_path / "shards").stderr
+
+
 def test_shards_with_no_index_must_all_be_there(tmp_path, hub):
     (hub / "model.safetensors.index.json").unlink()
     (hub / "consolidated.safetensors").unlink()
