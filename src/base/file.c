@@ -112,6 +112,13 @@ rt_status rt_fileset_check_unchanged(const rt_fileset *set, rt_error *err)
     return RT_OK;
 }
 
+rt_status rt_fileset_blame_change(const rt_fileset *set, rt_status status, rt_error *err)
+{
+    if (status == RT_ERR_FORMAT || status == RT_ERR_CORRUPT)
+        RT_TRY(rt_fileset_check_unchanged(set, err));
+    return status;
+}
+
 static void close_descriptor(rt_file *file)
 {
     if (close(file->fd) != 0 && errno != EINTR)

@@ -18,6 +18,10 @@ size_t rt_fileset_count(const rt_fileset *set);
 rt_file *rt_fileset_at(const rt_fileset *set, size_t index);
 /* Fails if a file was changed or replaced since it was opened. */
 rt_status rt_fileset_check_unchanged(const rt_fileset *set, rt_error *err);
+/* Returns the `status` of work that read the set. But what looks like damage is reported as a
+ * change if a file has changed, so that nobody discards a checkpoint that was merely being saved
+ * again. */
+rt_status rt_fileset_blame_change(const rt_fileset *set, rt_status status, rt_error *err);
 
 /* Opens a regular file to read, following links. Opening a path again gives the same file. */
 rt_status rt_file_open(rt_fileset *set, const char *path, rt_file **out, rt_error *err);

@@ -130,13 +130,13 @@ rt_status rt_format_read(rt_catalog *catalog, rt_error *err)
     struct stat info;
     if (stat(path, &info) != 0)
         return rt_fail_os(err, errno, "%s: cannot open", path);
-    if (S_ISDIR(info.st_mode))
-        return read_folder(catalog, path, err);
-    if (catalog->origin.opts.layout)
+    if (!S_ISDIR(info.st_mode) && catalog->origin.opts.layout)
         return rt_fail(err, RT_ERR_ARG,
                        "%s: --src-layout describes a folder of rank files, but this is one file",
                        path);
-    return read_file(catalog, path, err);
+    rt_status status =
+        S_ISDIR(info.st_mode) ? read_folder(catalog, path, err) : read_file(catalog, path, err);
+    return rt_fileset_blame_change(catalog->origin.files, status, err);
 }
 
 const rt_folder_form *rt_format_form_of(const rt_listing *folder)

@@ -130,7 +130,7 @@ rt_status rt_reader_run(rt_reader *reader, rt_error *err)
                         "some of the source's checksums went unchecked, since the load needed only "
                         "part of what they cover; `retensor verify` checks them all"));
     RT_TRY(rt_fileset_check_unchanged(files, err));
-    RT_TRY(rt_plan_run(reader->plan, err));
+    RT_TRY(rt_fileset_blame_change(files, rt_plan_run(reader->plan, err), err));
     rt_report_take_totals(report, reader->plan);
     if (!report->info.checksums_skipped)
         free((void *)report->notes.items[--report->notes.count]);
