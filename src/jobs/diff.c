@@ -132,7 +132,9 @@ static rt_status compare_all(diff *job, rt_error *err)
         if (is_comparable(&pairs[i]))
             RT_TRY(rt_plan_add_visit(job->plan, a, pairs[i].b, compare_band, &pairs[i], err));
     }
-    RT_TRY(rt_plan_run(job->plan, err));
+    rt_status status =
+        rt_fileset_blame_change(job->a->origin.files, rt_plan_run(job->plan, err), err);
+    RT_TRY(rt_fileset_blame_change(job->b->origin.files, status, err));
     RT_TRY(rt_fileset_check_unchanged(job->a->origin.files, err));
     RT_TRY(rt_fileset_check_unchanged(job->b->origin.files, err));
     return report_all(job, pairs, err);

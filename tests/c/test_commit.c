@@ -236,9 +236,7 @@ static void a_source_that_changes_is_an_error_at_any_read(void **state)
                 require(status == RT_OK && moment > 5);
                 break;
             }
-            require(status != RT_OK && strstr(test_error.message, "source.pt: "));
-            if (s.job.destination)
-                require_error(status, RT_ERR_IO, "source.pt: the file changed");
+            require_error(status, RT_ERR_IO, "source.pt: the file changed");
             require(scene_all(&s) == s.before);
             write_source(source, false);
         }

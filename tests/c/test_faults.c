@@ -143,8 +143,8 @@ static void sweep_calls(job j)
         }
         expect(status != RT_OK || !is_vital(failed_call), "it is an error", &s, failed_call, index);
         judge(&s, status,
-              status == RT_ERR_IO && strstr(test_error.message, strerror(EIO)) &&
-                  strchr(test_error.message, '/'),
+              status == RT_ERR_IO && test_error.os_error == EIO &&
+                  strstr(test_error.message, strerror(EIO)) && strchr(test_error.message, '/'),
               failed_call, index);
     }
 }
