@@ -1,6 +1,7 @@
 #include "formats/output.h"
 
 #include "base/crc32.h"
+#include "base/numbers.h"
 #include "catalog/rules.h"
 #include "layout/placement.h"
 
@@ -57,6 +58,48 @@ rt_status rt_output_add_lone_file(rt_output *output, rt_error *err)
     return RT_OK;
 }
 
+/* A model's many tensors are cut in few ways, so the latest cuts are kept to be used again. */
+typedef struct recent_cuts {
+    struct cut {
+        rt_placement place;
+        rt_shard **shards; /* By rank. */
+    } items[32];
+    size_t made;
+} recent_cuts;
+
+static rt_status cut_for_all_ranks(recent_cuts *recent, const rt_placement *place, rt_arena *arena,
+                                   rt_shard *const **out, rt_error *err)
+{
+    for (size_t i = 0; i < RT_MIN(recent->made, RT_COUNT_OF(recent->items)); i++) {
+        *out = recent->items[i].shards;
+        if (rt_placements_agree(&recent->items[i].place, place))
+            return RT_OK;
+    }
+    struct cut *cut = &recent->items[recent->made++ % RT_COUNT_OF(recent->items)];
+    int count = place->layout->rank_count;
+    cut->place = *place;
+    if (!cut->shards)
+        cut->shards = rt_arena_alloc(arena, (size_t)count, sizeof *cut->shards, err);
+    if (!cut->shards)
+        return RT_ERR_NOMEM;
+    for (int rank = 0; rank < count; rank++)
+        RT_TRY(rt_placement_shard(place, rank, arena, &cut->shards[rank], err));
+    *out = cut->shards;
+    return RT_OK;
+}
+
+static rt_status assign_shards(rt_output *output, rt_entry *entry, rt_shard *const *shards,
+                               rt_error *err)
+{
+    size_t holders = 0;
+    for (int rank = 0; rank < output->layout->rank_count; rank++) {
+        holders += shards[rank] != NULL;
+        if (shards[rank])
+            RT_TRY(rt_output_assign(output->files.items[rank], entry, shards[rank], err));
+    }
+    return rt_entry_reserve(&output->target->arena, entry, holders, err);
+}
+
 rt_status rt_output_assign_ranks(rt_output *output, rt_error *err)
 {
     const rt_layout *layout = output->layout;
@@ -66,15 +109,13 @@ rt_status rt_output_assign_ranks(rt_output *output, rt_error *err)
     for (int rank = 0; rank < layout->rank_count; rank++)
         output->files.items[rank]->rank = rank;
     rt_placement place = {layout, target};
+    recent_cuts recent = {.made = 0};
     for (size_t i = 0; i < target->entries.count; i++) {
         rt_entry *entry = target->entries.items[i];
         RT_TRY(rt_placement_choose(&place, entry, err));
-        for (int rank = 0; rank < layout->rank_count; rank++) {
-            rt_shard *shard;
-            RT_TRY(rt_placement_shard(&place, rank, &target->arena, &shard, err));
-            if (shard)
-                RT_TRY(rt_output_assign(output->files.items[rank], entry, shard, err));
-        }
+        rt_shard *const *shards;
+        RT_TRY(cut_for_all_ranks(&recent, &place, &target->arena, &shards, err));
+        RT_TRY(assign_shards(output, entry, shards, err));
     }
     return RT_OK;
 }

@@ -152,7 +152,8 @@ rt_status rt_placement_shard(const rt_placement *place, int rank, rt_arena *aren
 
 bool rt_placements_agree(const rt_placement *a, const rt_placement *b)
 {
-    if (a->rule != b->rule || !rt_entries_agree_in_shape(a->entry, b->entry))
+    if (a->rule != b->rule || a->entry->dtype != b->entry->dtype ||
+        !rt_entries_agree_in_shape(a->entry, b->entry))
         return false;
     return a->weight && b->weight ? rt_entries_agree_in_shape(a->weight, b->weight)
                                   : a->weight == b->weight;
