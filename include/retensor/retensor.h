@@ -13,6 +13,7 @@
 #include "retensor/layout.h"
 #include "retensor/load.h"
 #include "retensor/module.h"
+#include "retensor/reshard.h"
 #include "retensor/slice.h"
 #include "retensor/tensor.h"
 #include "retensor/transport.h"

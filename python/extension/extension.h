@@ -7,7 +7,6 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "retensor/reshard.h"
 #include "retensor/retensor.h"
 
 static inline void drop_reference(PyObject **object)
@@ -128,6 +127,7 @@ PyObject *new_dict_of_tensors(const rt_tree *tree); /* Of a flat dict. */
 PyObject *py_load(PyObject *module, PyObject *args);
 PyObject *py_load_into(PyObject *module, PyObject *args);
 PyObject *py_save(PyObject *module, PyObject *args);
+PyObject *py_save_together(PyObject *module, PyObject *args);
 
 /* reshard.c and transport.c */
 

@@ -212,3 +212,24 @@ PyObject *py_save(PyObject *Py_UNUSED(module), PyObject *args)
     rt_tree_free(tree);
     return ok ? new_report(report) : NULL;
 }
+
+PyObject *py_save_together(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    rt_transport *transport;
+    PyObject *object, *options;
+    const char *destination;
+    if (!PyArg_ParseTuple(args, "O&OyO!", as_transport, &transport, &object, &destination,
+                          &PyDict_Type, &options))
+        return NULL;
+    rt_convert_opts opts;
+    rt_report *report = NULL;
+    job work = {.err = {RT_ERR_ARG, 0, "its options or its tree were refused"}};
+    rt_tree *tree = read_convert_options(options, &work, &opts) ? build_tree(object) : NULL;
+    job_begin(&work);
+    rt_status status = rt_collective_agree(transport, tree ? RT_OK : RT_ERR_ARG, &work.err);
+    if (status == RT_OK)
+        status = rt_collective_save(transport, tree, destination, &opts, &report, &work.err);
+    bool ok = job_end(&work, status);
+    rt_tree_free(tree);
+    return ok ? new_report(report) : NULL;
+}

@@ -27,6 +27,7 @@ static PyMethodDef functions[] = {
     {"load", py_load, METH_VARARGS},
     {"load_into", py_load_into, METH_VARARGS},
     {"save", py_save, METH_VARARGS},
+    {"save_together", py_save_together, METH_VARARGS},
     {"strategy", py_strategy, METH_VARARGS},
     {"meta_tensor", py_meta_tensor, METH_VARARGS},
     {"slice", py_slice, METH_VARARGS},

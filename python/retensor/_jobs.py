@@ -95,13 +95,17 @@ def _plain_tree(node: Any, path: tuple[str, ...]) -> object:
     return plain
 
 
+def tree_to_save(tree: Any) -> object:
+    leaves, _ = flatten(tree)  # Refuses cycles.
+    if not leaves or children_of(tree) is None or isinstance(tree, Parameter):
+        raise ValueError(f"tree must be a container of tensors, not this {type(tree).__name__}")
+    return _plain_tree(tree, ())
+
+
 def save(tree: Any, dst: Path, **options: Unpack[SaveOptions]) -> Report:
     """Saves the tensors in `tree`, each under its keys joined with dots, as `convert` would.
 
     Numbers and strings are kept where the format can hold them. A note names what is left out.
     """
     prepared = prepare(options, SaveOptions)
-    leaves, _ = flatten(tree)  # Refuses cycles.
-    if not leaves or children_of(tree) is None or isinstance(tree, Parameter):
-        raise ValueError(f"tree must be a container of tensors, not this {type(tree).__name__}")
-    return make_report(_core.save(_plain_tree(tree, ()), os.fsencode(dst), prepared))
+    return make_report(_core.save(tree_to_save(tree), os.fsencode(dst), prepared))

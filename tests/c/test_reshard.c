@@ -1,5 +1,4 @@
 /* Live resharding among ranks that are threads. Element i of each full tensor holds i + `shift`. */
-#include "retensor/reshard.h"
 #include "retensor/retensor.h"
 #include "support/faults.h"
 #include "support/ranks.h"

@@ -12,10 +12,12 @@ from unittest import mock
 import ml_dtypes
 import numpy as np
 import pytest
+import retensor
 import torch
 import torch.distributed as dist
-from retensor.distributed import Resharder, reshard
+from retensor.distributed import Resharder, reshard, save
 from retensor.distributed._group import Group
+from safetensors.torch import load_file
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
@@ -297,6 +299,7 @@ def disagreements_are_errors():
     # These fail in Python, before the library hears of them.
     refused("must be a dict of tensors", TypeError, tensors=[rows(world)])
     refused("no option 'bucket'", TypeError, bucket=1)
+    refused("byte order", out={"w": columns.numpy().astype(">f4")})
     refused("on meta", tensors={"w": rows(world).to("meta")})
     refused("mesh", layout={"mesh": 3})
     refused("bf17", dtype="bf17")
@@ -388,7 +391,38 @@ def within_a_subgroup():
         reshard({}, group=group)
 
 
-def on_any_number_of_ranks():
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def saves_match_one_process(folder):
+    world, rank = dist.get_world_size(), dist.get_rank()
+    whole = torch.arange(4.0 * world * world).view(2 * world, -1)
+    options = {"layout": split(world), "dtype": "bf16", "no_sync": True}
+    save({"layer": {"w": rows(world)}}, folder / "slices", **options)
+    retensor.save({"layer": {"w": whole}}, folder / f"alone{rank}", **options)
+    assert files_in(folder / "slices") == files_in(folder / f"alone{rank}")
+
+    with pytest.raises(FileExistsError):
+        save({"w": rows(world)}, folder / "slices", **options)
+    with pytest.raises(ValueError, match="bf17" if rank == 1 else "rank 1: "):
+        save({"w": whole}, folder / "none", dtype="bf17" if rank == 1 else None)
+    with pytest.raises(retensor.CorruptError, match="replicas differ"):
+        save({"w": whole + rank}, folder / "none")
+    assert not (folder / "none").exists()
+
+    spread = distribute_tensor(whole, init_device_mesh("cpu", (world,)), [Shard(1)])
+    state = {"model": {"w": spread}, "step[0]": torch.tensor(7), "epoch": 3}
+    save(state, folder / "rows", no_sync=True)
+    written = load_file(folder / "rows" / f"rank-{rank:05}-of-{world:05}.safetensors")
+    assert_equal(written["model.w"], rows(world))
+    assert_equal(written["step[0]"], state["step[0]"])
+    save({"layer": {"w": spread}}, folder / "dtensors", **options)
+    assert files_in(folder / "dtensors") == files_in(folder / "slices")
+
+
+def on_any_number_of_ranks(folder):
+    saves_match_one_process(folder)
     layouts_match_numpy(20)
     buckets_bound_the_messages()
     failures_in_a_run_reach_every_rank()

@@ -5,5 +5,6 @@ group is of no further use.
 """
 
 from ._reshard import Resharder, reshard
+from ._save import save
 
-__all__ = ["Resharder", "reshard"]
+__all__ = ["Resharder", "reshard", "save"]

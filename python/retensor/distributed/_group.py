@@ -13,7 +13,7 @@ import torch.distributed as dist
 from .. import _core
 
 # Apart from the tags that the caller's own messages are likely to have.
-_TAG = 0x72740000
+_TAG = 0x7274
 _UNANSWERED_TAG = _TAG + 1
 # What the other ranks raise for one rank's exception. Any other becomes a RuntimeError.
 _KINDS = (ValueError, TypeError, NotImplementedError, MemoryError, OSError)
@@ -77,22 +77,32 @@ class Group:
         if failure := self._first_failure(None):
             raise failure
 
-    def _first_failure(self, error: Exception | None) -> Exception | None:
-        first = torch.tensor([self.size if error is None else self.rank], device="cpu")
+    def any(self, claim: bool) -> bool:
+        return self._first_with(claim) < self.size
+
+    @contextlib.contextmanager
+    def _asking(self) -> Iterator[None]:
         try:
             with self._talking():
-                dist.all_reduce(first, dist.ReduceOp.MIN, self._group)
-                rank = int(first)
-                if rank == self.size:
-                    return None
-                told: list[Any] = [
-                    next((k for k in _KINDS if isinstance(error, k)), RuntimeError),
-                    str(error),
-                ]
-                source = dist.get_global_rank(self._group, rank)
-                dist.broadcast_object_list(told, source, self._group, torch.device("cpu"))
+                yield
         except RuntimeError as lost:
             message = f"rank {self.rank} lost contact with the others: {lost}"
             raise ConnectionError(message) from None
-        kind: type[Exception] = told[0]
-        return kind(f"rank {rank}: {told[1]}")
+
+    def _first_with(self, claim: bool) -> int:
+        """The lowest rank whose claim is true, or else the group's size."""
+        first = torch.tensor([self.rank if claim else self.size], device="cpu")
+        with self._asking():
+            dist.all_reduce(first, dist.ReduceOp.MIN, self._group)
+        return int(first)
+
+    def _first_failure(self, error: Exception | None) -> Exception | None:
+        rank = self._first_with(error is not None)
+        if rank == self.size:
+            return None
+        kind: type[Exception] = next((k for k in _KINDS if isinstance(error, k)), RuntimeError)
+        told = [kind(f"rank {rank}: {error}")]
+        with self._asking():
+            source = dist.get_global_rank(self._group, rank)
+            dist.broadcast_object_list(told, source, self._group, torch.device("cpu"))
+        return told[0]

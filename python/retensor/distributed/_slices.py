@@ -1,5 +1,6 @@
 """A rank's tensors, DTensors or arrays, as the engine reaches them."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,6 +21,17 @@ def _whereabouts(tensor: Any) -> tuple[object, ...]:
     return local.data_ptr(), local.dtype, local.shape, local.stride()
 
 
+def _in_place(array: Any, label: str) -> _core.Tensor:
+    """A copy would do for one call, but a kept plan must see the array itself."""
+    tensor = _arrays.to_tensor(array, label)
+    numpy = sys.modules.get("numpy")
+    if numpy is None or not isinstance(array, numpy.ndarray) or not array.size:
+        return tensor
+    if not numpy.may_share_memory(array, _arrays.exporter_like(array)(tensor)):
+        raise ValueError(f"{label} must be aligned, and in this machine's byte order")
+    return tensor
+
+
 class Slices:
     """`role` is the argument's name. A DTensor whose mesh lacks this rank is left out."""
 
@@ -34,7 +46,7 @@ class Slices:
         for name, value in given.items():
             key, label = text(f"a key of {role}", name), f"{role}[{name!r}]"
             if not _arrays.is_torch(value):
-                self.tensors[key] = _arrays.to_tensor(value, label)
+                self.tensors[key] = _in_place(value, label)
             elif (local := self._place(key, value, label)) is not None:
                 self._watched.append((label, value, _whereabouts(value)))
                 self.tensors[key] = _arrays.to_tensor(self._within_reach(local), label)
