@@ -2,7 +2,7 @@
  * and texts are terminated.
  *
  *     label   name, key count, then each key's kind and text
- *     entry   label, dtype, ndim, shape
+ *     entry   label, dtype, ndim, shape, piece count, then each piece's start and extent
  *     value   label, kind, position, size, bytes */
 #include "params/outline.h"
 
@@ -19,6 +19,12 @@ static void put_number(rt_text *out, uint64_t number)
 static void put_text(rt_text *out, const char *text)
 {
     rt_text_add(out, text, strlen(text) + 1);
+}
+
+static void put_dims(rt_text *out, int ndim, const int64_t *dims)
+{
+    for (int d = 0; d < ndim; d++)
+        put_number(out, (uint64_t)dims[d]);
 }
 
 static void put_label(rt_text *out, const rt_label *label)
@@ -39,8 +45,12 @@ void rt_outline_write(const rt_catalog *catalog, rt_text *outline)
         put_label(outline, &entry->label);
         put_number(outline, entry->dtype);
         put_number(outline, (uint64_t)entry->ndim);
-        for (int d = 0; d < entry->ndim; d++)
-            put_number(outline, (uint64_t)entry->shape[d]);
+        put_dims(outline, entry->ndim, entry->shape);
+        put_number(outline, entry->piece_count);
+        for (size_t p = 0; p < entry->piece_count; p++) {
+            put_dims(outline, entry->ndim, entry->pieces[p].start);
+            put_dims(outline, entry->ndim, entry->pieces[p].extent);
+        }
     }
     put_number(outline, catalog->values.count);
     for (size_t i = 0; i < catalog->values.count; i++) {
@@ -74,6 +84,12 @@ static const char *take_text(reader *in)
     return take_bytes(in, strlen(in->next) + 1);
 }
 
+static void take_dims(reader *in, int ndim, int64_t *dims)
+{
+    for (int d = 0; d < ndim; d++)
+        dims[d] = (int64_t)take_number(in);
+}
+
 static rt_label take_label(reader *in)
 {
     rt_label label = {take_text(in), in->keys};
@@ -99,20 +115,30 @@ static rt_status remote_read(rt_storage *storage, uint64_t offset, void *bytes, 
                    "the output needs, in one rank's file, a slice that only another rank holds");
 }
 
-static rt_status take_entry(reader *in, rt_catalog *catalog, rt_error *err)
+rt_storage *rt_storage_elsewhere(void)
 {
     static const rt_storage_ops ops = {.name = remote_name, .read = remote_read};
     static rt_storage remote = {.ops = &ops, .size = INT64_MAX, .references = 1};
+    return &remote;
+}
+
+static rt_status take_entry(reader *in, rt_catalog *catalog, rt_error *err)
+{
     rt_label label = take_label(in);
     rt_dtype dtype = (rt_dtype)take_number(in);
     int ndim = (int)take_number(in);
     int64_t shape[RT_MAX_DIMS];
-    for (int d = 0; d < ndim; d++)
-        shape[d] = (int64_t)take_number(in);
+    take_dims(in, ndim, shape);
     rt_entry *entry;
     RT_TRY(rt_catalog_add(catalog, &label, dtype, ndim, shape, &entry, err));
-    return rt_entry_add_piece(&catalog->arena, entry, NULL, NULL, &(rt_view){&remote}, RT_NO_RANK,
-                              err);
+    for (uint64_t left = take_number(in); left; left--) {
+        rt_box box;
+        take_dims(in, ndim, box.start);
+        take_dims(in, ndim, box.extent);
+        RT_TRY(rt_entry_add_piece(&catalog->arena, entry, box.start, box.extent,
+                                  &(rt_view){rt_storage_elsewhere()}, RT_NO_RANK, err));
+    }
+    return RT_OK;
 }
 
 static rt_status take_value(reader *in, rt_catalog *catalog, rt_error *err)

@@ -10,4 +10,7 @@ void rt_outline_write(const rt_catalog *catalog, rt_text *outline);
  */
 rt_status rt_outline_read(const unsigned char *outline, rt_catalog *catalog, rt_error *err);
 
+/* What stands for the memory of another rank, in such tensors. */
+rt_storage *rt_storage_elsewhere(void);
+
 #endif

@@ -2,7 +2,7 @@
 
 #include "catalog/rules.h"
 #include "params/copy.h"
-#include "reshard/manifest.h"
+#include "params/outline.h"
 #include "retensor/module.h"
 
 #include <string.h>

@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 #include "params/sharing.h"
-#include "reshard/manifest.h"
+#include "params/outline.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -203,16 +203,14 @@ rt_status rt_side_check_writes(rt_side *to, const rt_side *from, rt_error *err)
     return RT_OK;
 }
 
-static rt_status read_manifests(rt_side *side, const rt_gathered *all, uint64_t *digest,
+static rt_status read_outlines(rt_side *side, const rt_gathered *all, uint64_t *digest,
                                 rt_error *err)
 {
     int world_size = rt_transport_world_size(side->transport);
     *digest = rt_hash(*digest, all->bytes, all->starts[world_size]);
-    *digest = rt_hash(*digest, all->starts, (size_t)world_size * sizeof *all->starts);
     for (int rank = 0; rank < world_size; rank++) {
-        uint64_t start = all->starts[rank], size = all->starts[rank + 1] - start;
         if (rank != rt_transport_rank(side->transport))
-            RT_TRY(rt_manifest_read(all->bytes + start, size, rank, side->catalogs[rank], err));
+            RT_TRY(rt_outline_read(all->bytes + all->starts[rank], side->catalogs[rank], err));
     }
     return RT_OK;
 }
@@ -222,11 +220,12 @@ rt_status rt_side_share(rt_side *side, uint64_t *digest, rt_error *err)
     rt_transport *transport = side->transport;
     rt_text mine = {0};
     rt_gathered all = {0};
-    rt_status status = rt_agree(transport, rt_manifest_write(rt_side_own(side), &mine, err), err);
+    rt_outline_write(rt_side_own(side), &mine);
+    rt_status status = rt_agree(transport, rt_text_status(&mine, err), err);
     if (status == RT_OK)
         status = rt_all_gather_sized(transport, mine.bytes, mine.size, &all, err);
     if (status == RT_OK)
-        status = rt_agree(transport, read_manifests(side, &all, digest, err), err);
+        status = rt_agree(transport, read_outlines(side, &all, digest, err), err);
     rt_gathered_free(&all);
     rt_text_free(&mine);
     return status;
