@@ -1,6 +1,6 @@
 /* Planning: each rank lists its tensors, and learns of the others' (side.c). It joins those into
- * full tensors (pairing.c), chooses a sender for each box (routes.c), and cuts what it exchanges into
- * buckets, each with a plan of the engine to pack or unpack it (rounds.c). */
+ * full tensors (pairing.c), chooses a sender for each box (routes.c), and cuts what it exchanges
+ * into buckets, each with a plan of the engine to pack or unpack it (rounds.c). */
 #include "retensor/reshard.h"
 
 #include "base/numbers.h"

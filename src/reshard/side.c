@@ -1,8 +1,8 @@
 #include "reshard/side.h"
 
 #include "base/numbers.h"
-#include "params/sharing.h"
 #include "params/outline.h"
+#include "params/sharing.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -204,7 +204,7 @@ rt_status rt_side_check_writes(rt_side *to, const rt_side *from, rt_error *err)
 }
 
 static rt_status read_outlines(rt_side *side, const rt_gathered *all, uint64_t *digest,
-                                rt_error *err)
+                               rt_error *err)
 {
     int world_size = rt_transport_world_size(side->transport);
     *digest = rt_hash(*digest, all->bytes, all->starts[world_size]);
