@@ -47,8 +47,8 @@ def report_time(bench: Bench, job: Command) -> None:
     rounds = [[bench.timed(command).seconds for command in commands] for _ in range(ROUNDS)]
     alone, together, start = map(statistics.median, zip(*rounds, strict=True))
     print(
-        f"    2 ranks of 1 thread: {together:.3f} s, of which MPI takes {start:.3f} s to start and"
-        f" end; the rest is {(together - start) / alone:.2f} x one process ({alone:.3f} s)",
+        f"    2 ranks of 1 thread: {together:.3f} s = {together / alone:.2f} x one process"
+        f" ({alone:.3f} s); a job that does nothing takes {start:.3f} s",
         flush=True,
     )
 

@@ -182,18 +182,38 @@ static rt_status add_transfer(rt_plan *plan, rt_transfer transfer, rt_error *err
     return RT_OK;
 }
 
+/* Widens the box by a piece that continues its rows, so that both are read in the same calls.
+ * A piece in host memory stays alone, to be filled in place. */
+static bool join_rows(int ndim, const int64_t *start, int64_t *extent, const rt_piece *piece)
+{
+    int last = ndim - 1;
+    if (last < 1 || !piece->view.storage || piece->view.storage->bytes ||
+        piece->start[last] != start[last] + extent[last] ||
+        !rt_dims_equal(last, piece->start, start) || !rt_dims_equal(last, piece->extent, extent))
+        return false;
+    extent[last] += piece->extent[last];
+    return true;
+}
+
 /* A destination that wants only some boxes gets a transfer for each, so that nothing else is read.
  */
 static rt_status add_each_box(rt_plan *plan, rt_transfer transfer, rt_error *err)
 {
     const rt_operand all = transfer.to;
+    int ndim = all.entry->ndim;
     for (size_t first = 0, end = 0; first < all.count; first = end) {
+        const rt_piece *piece = all.pieces[first];
+        int64_t *extent =
+            rt_arena_copy(&plan->arena, piece->extent, (size_t)ndim, sizeof *extent, err);
+        if (!extent)
+            return RT_ERR_NOMEM;
         do
             end++;
-        while (end < all.count && rt_operand_is_replica(&all, end));
+        while (end < all.count && (rt_operand_is_replica(&all, end) ||
+                                   join_rows(ndim, piece->start, extent, all.pieces[end])));
         transfer.to = (rt_operand){all.entry, all.pieces + first, end - first};
-        transfer.start = all.pieces[first]->start;
-        transfer.extent = all.pieces[first]->extent;
+        transfer.start = piece->start;
+        transfer.extent = extent;
         RT_TRY(add_transfer(plan, transfer, err));
     }
     return RT_OK;

@@ -8,6 +8,20 @@
 #include <stdio.h>
 #include <string.h>
 
+/* A way to share out the files. */
+typedef struct dealing {
+    int *writers;    /* By file. */
+    uint64_t *loads; /* By rank, in bytes. */
+    uint64_t heaviest;
+} dealing;
+
+static void give(dealing *to, const rt_output *output, size_t file, int rank)
+{
+    to->writers[file] = rank;
+    to->loads[rank] += output->files.items[file]->size;
+    to->heaviest = RT_MAX(to->heaviest, to->loads[rank]);
+}
+
 static int largest_first(const void *left, const void *right, void *files)
 {
     size_t a = *(const size_t *)left, b = *(const size_t *)right;
@@ -16,43 +30,77 @@ static int largest_first(const void *left, const void *right, void *files)
     return order ? order : RT_ORDER(a, b);
 }
 
-/* From the largest file down, each goes to the rank that has the least so far. */
-static rt_status assign_by_size(rt_share *share, const rt_output *output, int *writers,
-                                rt_error *err)
+/* From the largest file down, each goes to the rank that has the least so far. `order` is room. */
+static void deal_evenly(const rt_output *output, int world_size, size_t *order, dealing *out)
 {
-    int world_size = share->transport->world_size;
     size_t count = output->files.count;
-    size_t *order = rt_arena_alloc(&share->arena, count, sizeof *order, err);
-    uint64_t *loads = rt_arena_alloc(&share->arena, (size_t)world_size, sizeof *loads, err);
-    if (!order || !loads)
-        return RT_ERR_NOMEM;
     for (size_t i = 0; i < count; i++)
         order[i] = i;
     qsort_r(order, count, sizeof *order, largest_first, (void *)output->files.items);
     for (size_t i = 0; i < count; i++) {
         int idlest = 0;
         for (int rank = 1; rank < world_size; rank++)
-            idlest = loads[rank] < loads[idlest] ? rank : idlest;
-        writers[order[i]] = idlest;
-        loads[idlest] += output->files.items[order[i]]->size;
+            idlest = out->loads[rank] < out->loads[idlest] ? rank : idlest;
+        give(out, output, order[i], idlest);
     }
+}
+
+/* Lays the files end to end, and gives each to the rank whose equal part holds its middle. */
+static void deal_in_runs(const rt_output *output, int world_size, dealing *out)
+{
+    uint64_t total = 0, before = 0;
+    for (size_t i = 0; i < output->files.count; i++)
+        total += output->files.items[i]->size;
+    uint64_t part = total / (uint64_t)world_size + 1;
+    for (size_t i = 0; i < output->files.count; i++) {
+        uint64_t size = output->files.items[i]->size;
+        uint64_t rank = (before + size / 2) / part; /* Too large only if the total overflowed. */
+        give(out, output, i, (int)RT_MIN(rank, (uint64_t)world_size - 1));
+        before += size;
+    }
+}
+
+static rt_status new_dealing(rt_share *share, size_t file_count, dealing *out, rt_error *err)
+{
+    size_t world_size = (size_t)share->transport->world_size;
+    *out = (dealing){rt_arena_alloc(&share->arena, file_count, sizeof *out->writers, err),
+                     rt_arena_alloc(&share->arena, world_size, sizeof *out->loads, err)};
+    return out->writers && out->loads ? RT_OK : RT_ERR_NOMEM;
+}
+
+/* Files that follow each other hold neighbouring parts of the source, which one rank reads in fewer
+ * and larger calls. So runs of files are preferred, if they are within 2% of as even. */
+static rt_status deal_by_size(rt_share *share, const rt_output *output, dealing *best,
+                              rt_error *err)
+{
+    int world_size = share->transport->world_size;
+    size_t count = output->files.count;
+    dealing runs;
+    RT_TRY(new_dealing(share, count, &runs, err));
+    size_t *order = rt_arena_alloc(&share->arena, count, sizeof *order, err);
+    if (!order)
+        return RT_ERR_NOMEM;
+    deal_evenly(output, world_size, order, best);
+    deal_in_runs(output, world_size, &runs);
+    if (count > (size_t)world_size && runs.heaviest <= best->heaviest + best->heaviest / 50)
+        *best = runs;
     return RT_OK;
 }
 
 rt_status rt_share_assign(rt_share *share, rt_output *output, rt_error *err)
 {
-    int *writers = rt_arena_alloc(&share->arena, output->files.count, sizeof *writers, err);
-    if (!writers)
-        return RT_ERR_NOMEM;
+    dealing chosen;
+    RT_TRY(new_dealing(share, output->files.count, &chosen, err));
     if (share->rule == RT_SHARE_BY_SIZE)
-        RT_TRY(assign_by_size(share, output, writers, err));
+        RT_TRY(deal_by_size(share, output, &chosen, err));
     for (size_t i = 0; i < output->files.count; i++) {
         rt_output_file *file = output->files.items[i];
+        int *writer = &chosen.writers[i];
         if (share->rule == RT_SHARE_BY_RANK && file->rank != RT_NO_RANK)
-            writers[i] = file->rank;
-        if (writers[i] != share->transport->rank)
+            *writer = file->rank;
+        if (*writer != share->transport->rank)
             rt_file_delegate(file->file);
-        RT_TRY(rt_map_put_address(&share->writers, file->file, &writers[i], err));
+        RT_TRY(rt_map_put_address(&share->writers, file->file, writer, err));
     }
     return RT_OK;
 }

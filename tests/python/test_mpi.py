@@ -104,6 +104,24 @@ def test_each_file_has_one_writer_and_all_sync_before_the_commit(tmp_path, sourc
     assert_same(load(tmp_path / "merged.safetensors"), weights())
 
 
+def test_uneven_files_are_shared_evenly_and_neighbours_are_read_together(tmp_path):
+    def reads(tensors, name, *options):
+        """The sizes of each rank's reads of tensor data."""
+        model = save(tmp_path / f"{name}.safetensors", tensors)
+        trace = ["strace", "-f", "-P", model, "-e", "trace=pread64", "-o"]
+        wrap = {rank: [*trace, tmp_path / f"{rank}.log"] for rank in range(2)}
+        mpirun(2, "convert", model, tmp_path / name, *options, "--no-sync", wrap=wrap)
+        logs = [(tmp_path / f"{rank}.log").read_text() for rank in range(2)]
+        sizes = [map(int, re.findall(r"= (\d+)$", log, re.MULTILINE)) for log in logs]
+        return [[size for size in rank if size >= 1000] for rank in sizes]
+
+    uneven = {f"w{i}": np.ones(size * 10_000, np.uint8) for i, size in enumerate([1, 1, 4, 1, 1])}
+    assert [*map(sum, reads(uneven, "hub", "--max-file-size", "1"))] == [40_000, 40_000]
+    columns = write_json(tmp_path / "columns.json", BY_COLUMNS)
+    wide = {"w": np.ones((4, 6000), np.uint8)}
+    assert reads(wide, "ranks", "--layout", columns) == [[3000] * 4] * 2
+
+
 @pytest.fixture
 def old(tmp_path, source):
     """A folder that holds only a checkpoint, named `out`."""
