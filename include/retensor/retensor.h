@@ -11,6 +11,7 @@
 #include "retensor/flat.h"
 #include "retensor/jobs.h"
 #include "retensor/layout.h"
+#include "retensor/limit.h"
 #include "retensor/load.h"
 #include "retensor/module.h"
 #include "retensor/reshard.h"
