@@ -14,6 +14,7 @@
 typedef struct move {
     const rt_workspace *space;
     const rt_view *view;
+    const char *tensor;
     rt_ledger *ledger;
     rt_dtype dtype;
     int64_t element_size;
@@ -54,6 +55,7 @@ static void describe(move *m, const rt_entry *entry, const rt_piece *piece, cons
     rt_stride_order(ndim, strides, order);
 
     m->view = &piece->view;
+    m->tensor = entry->label.name;
     m->ledger = rt_ledgers_find(m->space->ledgers, piece->view.storage);
     m->dtype = entry->dtype;
     m->element_size = size;
@@ -88,13 +90,14 @@ static rt_status move_run(const move *m, uint64_t offset, unsigned char *bytes, 
                           rt_error *err)
 {
     if (m->writing) {
-        if (m->ledger)
-            rt_ledger_add_written(m->ledger, offset, bytes, size);
+        rt_checksum_add_written(m->view->storage, offset, bytes, size);
         return rt_storage_write(m->view->storage, offset, bytes, size, err);
     }
     RT_TRY(rt_storage_read(m->view->storage, offset, bytes, size, err));
     if (m->ledger)
         RT_TRY(rt_ledger_add_read(m->space->ledgers, m->ledger, offset, bytes, size, err));
+    else if (size == m->view->storage->size)
+        RT_TRY(rt_ledgers_check_whole(m->space->ledgers, m->view->storage, m->tensor, bytes, err));
     if (m->view->fixups)
         rt_fix_up(m->dtype, m->view->fixups, bytes, size / (size_t)m->element_size);
     return RT_OK;
@@ -161,7 +164,7 @@ static rt_status move_box(move *m, rt_error *err)
             rt_copy_strided(m->ndim, m->extent, size, zeros, zeros, m->elements, m->banded);
         return RT_OK;
     }
-    if (storage->bytes && !m->ledger && !m->view->fixups) {
+    if (storage->bytes && !storage->crc_use && !m->view->fixups) {
         unsigned char *stored = storage->bytes + m->offset;
         if (m->writing)
             rt_copy_strided(m->ndim, m->extent, size, m->elements, m->banded, stored, m->stored);

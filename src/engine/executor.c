@@ -147,11 +147,7 @@ static void prefer_failed_checksum(execution *run)
 
 static rt_status close_ledger(rt_plan *plan, rt_ledger *ledger, rt_error *err)
 {
-    rt_storage *storage = ledger->storage;
-    if (storage->crc_use == RT_CRC_WANTED) {
-        storage->crc = rt_ledger_crc(ledger);
-        return RT_OK;
-    }
+    const rt_storage *storage = ledger->storage;
     if (ledger->summed < storage->size && ledger->planned < storage->piece_bytes) {
         plan->totals.checksums_skipped++;
         return RT_OK;
@@ -179,6 +175,7 @@ rt_status rt_plan_run(rt_plan *plan, rt_error *err)
     rt_pool_run(plan->worker_count, work, &run);
     pthread_mutex_destroy(&run.lock);
     prefer_failed_checksum(&run);
+    plan->totals.checksums_passed = plan->ledgers.whole_checks;
     for (size_t i = 0; run.status == RT_OK && i < plan->ledgers.all.count; i++)
         run.status = close_ledger(plan, plan->ledgers.all.items[i], &run.error);
     if (run.status == RT_OK)

@@ -71,6 +71,7 @@ struct rt_plan {
     uint64_t offloaded_bytes; /* A part of the total. */
     size_t band_memory;       /* The most that any transfer needs. */
     rt_ledgers ledgers;
+    bool keeps_all_ledgers;
 
     rt_workspace *workspaces; /* NULL until the plan is finished. */
     unsigned worker_count;

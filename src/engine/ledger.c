@@ -6,9 +6,20 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* A CRC-32 inverts its register before and after. Undoing that leaves a linear function, to which
- * zeros add nothing; the inversions depend on the length alone, and go in once at the end. */
-#define INVERT 0xffffffffu
+/* What a part adds to its storage's CRC-32. A CRC inverts its register before and after. Undoing
+ * that leaves a linear function, to which zeros add nothing; the inversions depend on the length
+ * alone, and are the CRC of as many zeros. */
+static uint32_t contribution(const rt_storage *storage, uint64_t offset, const void *bytes,
+                             size_t size)
+{
+    return rt_crc32_shift(~rt_crc32(UINT32_MAX, bytes, size), storage->size - offset - size);
+}
+
+void rt_checksum_add_written(rt_storage *storage, uint64_t offset, const void *bytes, size_t size)
+{
+    if (storage->crc_use == RT_CRC_WANTED)
+        storage->crc ^= contribution(storage, offset, bytes, size);
+}
 
 void rt_ledgers_init(rt_ledgers *ledgers)
 {
@@ -27,6 +38,7 @@ void rt_ledgers_free(rt_ledgers *ledgers)
 
 void rt_ledgers_reset(rt_ledgers *ledgers)
 {
+    ledgers->whole_checks = 0;
     for (size_t i = 0; i < ledgers->all.count; i++) {
         rt_ledger *ledger = ledgers->all.items[i];
         ledger->summed = 0;
@@ -38,13 +50,15 @@ void rt_ledgers_reset(rt_ledgers *ledgers)
 
 rt_ledger *rt_ledgers_find(const rt_ledgers *ledgers, const rt_storage *storage)
 {
-    return storage && storage->crc_use ? rt_map_get_address(&ledgers->by_storage, storage) : NULL;
+    return storage && storage->crc_use == RT_CRC_EXPECTED
+               ? rt_map_get_address(&ledgers->by_storage, storage)
+               : NULL;
 }
 
 rt_status rt_ledgers_expect(rt_ledgers *ledgers, rt_arena *arena, rt_storage *storage,
                             const char *tensor, uint64_t bytes, rt_error *err)
 {
-    if (!storage || !storage->crc_use)
+    if (!storage || storage->crc_use != RT_CRC_EXPECTED)
         return RT_OK;
     rt_ledger *ledger = rt_ledgers_find(ledgers, storage);
     if (!ledger) {
@@ -61,14 +75,8 @@ rt_status rt_ledgers_expect(rt_ledgers *ledgers, rt_arena *arena, rt_storage *st
     return RT_OK;
 }
 
-uint32_t rt_ledger_crc(const rt_ledger *ledger)
+static rt_status compare(const rt_ledger *ledger, uint32_t crc, rt_error *err)
 {
-    return ledger->sum ^ rt_crc32_of_zeros(ledger->storage->size);
-}
-
-static rt_status check(const rt_ledger *ledger, rt_error *err)
-{
-    uint32_t crc = rt_ledger_crc(ledger);
     if (rt_crc32_passes(crc, ledger->storage->crc))
         return RT_OK;
     return rt_fail(err, RT_ERR_CORRUPT,
@@ -79,10 +87,18 @@ static rt_status check(const rt_ledger *ledger, rt_error *err)
                    ledger->has_other_tensors ? " and others" : "", crc, ledger->storage->crc);
 }
 
-void rt_ledger_add_written(rt_ledger *ledger, uint64_t offset, const void *bytes, size_t size)
+static rt_status check(const rt_ledger *ledger, rt_error *err)
 {
-    uint32_t linear = rt_crc32(INVERT, bytes, size) ^ INVERT;
-    ledger->sum ^= rt_crc32_shift(linear, ledger->storage->size - offset - size);
+    return compare(ledger, ledger->sum ^ rt_crc32_of_zeros(ledger->storage->size), err);
+}
+
+rt_status rt_ledgers_check_whole(rt_ledgers *ledgers, rt_storage *storage, const char *tensor,
+                                 const void *bytes, rt_error *err)
+{
+    if (storage->crc_use != RT_CRC_EXPECTED)
+        return RT_OK;
+    ledgers->whole_checks++;
+    return compare(&(rt_ledger){storage, tensor}, rt_crc32(0, bytes, storage->size), err);
 }
 
 /* Narrows `wanted` to its first unclaimed part, and returns where that would go in the list. */
@@ -159,8 +175,8 @@ rt_status rt_ledger_add_read(rt_ledgers *ledgers, rt_ledger *ledger, uint64_t of
         size_t length = part.end - part.begin;
         if (!length)
             continue;
-        rt_ledger_add_written(ledger, part.begin, (const char *)bytes + (part.begin - offset),
-                              length);
+        ledger->sum ^= contribution(ledger->storage, part.begin,
+                                    (const char *)bytes + (part.begin - offset), length);
         if (atomic_fetch_add(&ledger->summed, length) + length == ledger->storage->size)
             RT_TRY(check(ledger, err));
     }

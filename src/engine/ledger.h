@@ -1,4 +1,4 @@
-/* Checksums on the way. A ledger sums a storage's CRC-32 from whatever parts pass through a run, in
+/* Checksums on the way. A ledger sums a source's CRC-32 from whatever parts pass through a run, in
  * any order and on any thread, so checking and writing checksums cost no pass of their own. */
 #ifndef RT_ENGINE_LEDGER_H
 #define RT_ENGINE_LEDGER_H
@@ -19,7 +19,7 @@ typedef struct rt_ledger {
     atomic_uint_fast64_t summed;
     atomic_uint sum;
     bool has_other_tensors;
-    /* Sources only: the parts that some thread has summed or is summing, in order. Views may
+    /* The parts that some thread has summed or is summing, in order. Views may
      * overlap and leave padding, and each byte must count once. */
     bool claimed_whole;
     RT_LIST(rt_span) claimed;
@@ -29,6 +29,7 @@ typedef struct rt_ledgers {
     RT_LIST(rt_ledger *) all;
     rt_map by_storage;
     pthread_mutex_t lock;
+    atomic_size_t whole_checks; /* Checksums that needed no ledger. */
 } rt_ledgers;
 
 void rt_ledgers_init(rt_ledgers *ledgers);
@@ -36,22 +37,25 @@ void rt_ledgers_free(rt_ledgers *ledgers);
 /* Forgets the last run. */
 void rt_ledgers_reset(rt_ledgers *ledgers);
 
-/* Notes that `tensor` uses `bytes` of the storage. Does nothing if that has no checksum. */
+/* Notes that `tensor` uses `bytes` of the storage. Does nothing if that has no checksum to check.
+ */
 rt_status rt_ledgers_expect(rt_ledgers *ledgers, rt_arena *arena, rt_storage *storage,
                             const char *tensor, uint64_t bytes, rt_error *err);
-/* NULL for storage with no checksum. */
+/* NULL if there is none. */
 rt_ledger *rt_ledgers_find(const rt_ledgers *ledgers, const rt_storage *storage);
 
 /* Counts bytes that were read. Fails with RT_ERR_CORRUPT if they complete a wrong checksum. */
 rt_status rt_ledger_add_read(rt_ledgers *ledgers, rt_ledger *ledger, uint64_t offset,
                              const void *bytes, size_t size, rt_error *err);
-void rt_ledger_add_written(rt_ledger *ledger, uint64_t offset, const void *bytes, size_t size);
 
 /* For when no other thread is at work: reads what has not been summed, and checks the total. */
 rt_status rt_ledger_settle(rt_ledgers *ledgers, rt_ledger *ledger, void *buffer, size_t size,
                            rt_error *err);
 
-/* The storage's CRC-32, with zeros for bytes that have not been summed. */
-uint32_t rt_ledger_crc(const rt_ledger *ledger);
+/* These two need no ledger, and do nothing to storage with no checksum. The first is for a source
+ * that one read gives whole. The second is for a destination, whose bytes are written once each. */
+rt_status rt_ledgers_check_whole(rt_ledgers *ledgers, rt_storage *storage, const char *tensor,
+                                 const void *bytes, rt_error *err);
+void rt_checksum_add_written(rt_storage *storage, uint64_t offset, const void *bytes, size_t size);
 
 #endif

@@ -55,6 +55,10 @@ typedef rt_status (*rt_damage_fn)(void *context, const char *tensor, const char 
                                   rt_error *err);
 void rt_plan_on_damage(rt_plan *plan, rt_damage_fn report, void *context);
 
+/* For a plan whose checksums are to be settled with other plans'. Call it before adding anything.
+ */
+void rt_plan_keep_all_ledgers(rt_plan *plan);
+
 /* Allocates what running needs. Add nothing afterwards. rt_plan_run() calls it if need be. */
 rt_status rt_plan_finish(rt_plan *plan, rt_error *err);
 

@@ -68,6 +68,11 @@ void rt_plan_on_damage(rt_plan *plan, rt_damage_fn report, void *context)
     plan->damage_context = context;
 }
 
+void rt_plan_keep_all_ledgers(rt_plan *plan)
+{
+    plan->keeps_all_ledgers = true;
+}
+
 const rt_plan_totals *rt_plan_describe(const rt_plan *plan)
 {
     return &plan->totals;
@@ -97,9 +102,19 @@ static rt_status new_source(rt_plan *plan, const rt_entry *entry, rt_operand *ou
     return RT_OK;
 }
 
-/* Opens ledgers for the pieces that a box touches, and counts the bytes that are read. */
+/* Whether a band that holds these `bytes` of the piece gets all of its storage in one read. Such a
+ * checksum needs no ledger, which matters where there are millions. */
+static bool is_read_at_once(const rt_plan *plan, const rt_entry *entry, const rt_piece *piece,
+                            uint64_t bytes)
+{
+    const rt_storage *storage = piece->view.storage;
+    return bytes == storage->size && bytes == storage->piece_bytes && bytes <= plan->stage_size &&
+           rt_is_row_major(entry->ndim, piece->extent, piece->view.strides);
+}
+
+/* Opens ledgers for the source pieces that a box touches, and counts the bytes that are read. */
 static rt_status account(rt_plan *plan, const int64_t *start, const int64_t *extent,
-                         const rt_operand *operand, bool is_read, rt_error *err)
+                         const rt_operand *operand, bool may_skip_ledgers, rt_error *err)
 {
     for (size_t i = 0; i < operand->count; i++) {
         const rt_entry *entry = operand->entry;
@@ -110,9 +125,10 @@ static rt_status account(rt_plan *plan, const int64_t *start, const int64_t *ext
             continue;
         uint64_t bytes =
             rt_dtype_bytes(entry->dtype, (uint64_t)rt_volume(entry->ndim, part.extent));
-        plan->totals.bytes_read += is_read ? bytes : 0;
-        RT_TRY(rt_ledgers_expect(&plan->ledgers, &plan->arena, piece->view.storage,
-                                 entry->label.name, bytes, err));
+        plan->totals.bytes_read += bytes;
+        if (!may_skip_ledgers || !is_read_at_once(plan, entry, piece, bytes))
+            RT_TRY(rt_ledgers_expect(&plan->ledgers, &plan->arena, piece->view.storage,
+                                     entry->label.name, bytes, err));
     }
     return RT_OK;
 }
@@ -146,15 +162,13 @@ static rt_status plan_scales(rt_plan *plan, rt_transfer *transfer, rt_error *err
     rt_box box;
     rt_scales_box(weight, transfer->start, transfer->extent, &box);
     transfer->scale_room = (size_t)rt_scales_per_band(weight, transfer->band);
-    return account(plan, box.start, box.extent, &transfer->scales, true, err);
+    return account(plan, box.start, box.extent, &transfer->scales, false, err);
 }
 
 static rt_status add_transfer(rt_plan *plan, rt_transfer transfer, rt_error *err)
 {
     const rt_entry *entry = transfer.from.entry;
-    int64_t *band = rt_arena_alloc(&plan->arena, (size_t)entry->ndim, sizeof *band, err);
-    if (!band)
-        return RT_ERR_NOMEM;
+    int64_t band[RT_MAX_DIMS];
     size_t first, rest;
     buffer_widths(&transfer, &first, &rest);
     size_t width = first + rest + scale_width(&transfer);
@@ -164,12 +178,17 @@ static rt_status add_transfer(rt_plan *plan, rt_transfer transfer, rt_error *err
     uint64_t bands = 1;
     for (int d = 0; d < entry->ndim; d++)
         bands *= (uint64_t)rt_ceil_div(transfer.extent[d], band[d]);
-    transfer.band = band;
+    transfer.band = rt_arena_share_dims(&plan->arena, entry->ndim, band, err);
+    if (!transfer.band)
+        return RT_ERR_NOMEM;
     transfer.second_buffer = count * first;
     transfer.scale_buffer = count * (first + rest);
     transfer.tasks_end = plan->band_count + bands;
-    RT_TRY(account(plan, transfer.start, transfer.extent, &transfer.from, true, err));
-    RT_TRY(account(plan, transfer.start, transfer.extent, &transfer.to, transfer.is_visit, err));
+    /* A visit carries on after damage, and needs ledgers for the pieces that it then skips. */
+    bool may_skip_ledgers = bands == 1 && !transfer.is_visit && !plan->keeps_all_ledgers;
+    RT_TRY(account(plan, transfer.start, transfer.extent, &transfer.from, may_skip_ledgers, err));
+    if (transfer.is_visit)
+        RT_TRY(account(plan, transfer.start, transfer.extent, &transfer.to, false, err));
     if (transfer.scales.entry)
         RT_TRY(plan_scales(plan, &transfer, err));
     RT_TRY(rt_list_push(&plan->transfers, transfer, err));

@@ -87,6 +87,8 @@ static rt_status plan_all(conversion *job, rt_error *err)
     const rt_output *output = &job->output;
     RT_TRY(rt_plan_new(job->transport ? rt_roll_call_opts(job->roll_call) : job->opts.run,
                        &job->plan, err));
+    if (job->transport)
+        rt_plan_keep_all_ledgers(job->plan);
     for (size_t i = 0; i < output->source->entries.count; i++)
         RT_TRY(plan_tensor(job, i, err));
     for (size_t i = 0; i < output->files.count; i++) {

@@ -25,7 +25,7 @@ typedef struct rt_storage_ops {
 typedef enum rt_crc_use {
     RT_CRC_NONE,
     RT_CRC_EXPECTED, /* A run that reads all of the storage checks it against `crc`. */
-    RT_CRC_WANTED    /* A run that writes it sets `crc`, counting unwritten bytes as zeros. */
+    RT_CRC_WANTED    /* `crc` starts as that of zeros, and follows what one run writes. */
 } rt_crc_use;
 
 /* Each kind of storage is a structure that starts with this one. */
@@ -35,7 +35,7 @@ struct rt_storage {
     uint64_t size;
     atomic_size_t references;
     rt_crc_use crc_use;
-    uint32_t crc;
+    _Atomic uint32_t crc;
     /* The bytes of all pieces that refer to it. A job that needs them all has left only padding
      * unread, and so reads that too, to finish the checksum. */
     uint64_t piece_bytes;

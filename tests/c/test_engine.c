@@ -1,6 +1,7 @@
 /* The planner and the executor, judged by moving one element at a time. */
 #include "support/check.h"
 
+#include "base/crc32.h"
 #include "base/numbers.h"
 #include "engine/plan.h"
 
@@ -160,6 +161,10 @@ static void move_random_tensor(uint64_t *seed)
     require_ok(rt_plan_new(&opts, &plan, &test_error));
     require_ok(rt_plan_add(plan, from.entry, to.entry, &test_error));
     for (int run = 0; run < 2; run++) {
+        for (size_t i = 0; i < to.entry->piece_count; i++) {
+            rt_storage *storage = to.entry->pieces[i].view.storage;
+            storage->crc = rt_crc32_of_zeros(storage->size);
+        }
         require_ok(rt_plan_run(plan, &test_error));
         require_filled(&to);
     }
