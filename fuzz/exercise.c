@@ -21,7 +21,8 @@ bool __wrap_rt_crc32_passes(uint32_t found, uint32_t stored)
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl*) */
 
-static const rt_run_opts one_thread = {sizeof one_thread, RT_RUN_ALLOW_OVERFLOW, .threads = 1};
+/* So little memory that even small tensors take several bands. */
+static const rt_run_opts one_thread = {sizeof one_thread, RT_RUN_ALLOW_OVERFLOW, 1, 16 << 10};
 
 bool succeeded(trial *t, rt_status status)
 {

@@ -11,7 +11,7 @@ for target in "${@##*/}"; do
     mkdir -p "$build/corpus/$target" "$build/found"
     log=$build/$target.log
     if "$build/fuzz/fuzzer" --target="$target" -max_total_time="$seconds" -timeout=10 \
-        -max_len=16384 -malloc_limit_mb=512 -dict="$here/words.dict" \
+        -max_len=16384 -len_control=100 -malloc_limit_mb=512 -dict="$here/words.dict" \
         -artifact_prefix="$build/found/$target-" \
         "$build/corpus/$target" "$here/corpus/$target" >"$log" 2>&1; then
         echo "$target: $(tail -n 1 "$log")"

@@ -131,6 +131,10 @@ bool fuzz_run(const fuzz_target *target, const void *bytes, size_t size)
     trial t = {bytes, size, mkdtemp(in_memory)};
     if (!t.folder && !(t.folder = mkdtemp(on_disk)))
         broken("the harness has a folder", on_disk);
+    /* Large meshes are valid, but each would take the time of a thousand other inputs. */
+    must(&t, rt_limit_set("ranks", 64, &t.err));
+    must(&t, rt_limit_set("parts", 10000, &t.err));
+    must(&t, rt_limit_set("pattern", 1000, &t.err));
     bool went_through = target->run(&t);
     if (getenv("FUZZ_EXPLAIN"))
         fprintf(stderr, "%s\n", went_through ? "went through" : t.err.message);

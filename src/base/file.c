@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include "base/limit.h"
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/numbers.h"
@@ -379,4 +380,11 @@ rt_status rt_read_whole_file(const char *path, size_t limit, char **bytes, size_
         *bytes = NULL;
     }
     return status;
+}
+
+rt_status rt_read_description(const char *path, char **bytes, size_t *size, rt_error *err)
+{
+    rt_status status = rt_read_whole_file(path, rt_limit(RT_LIMIT_TEXT), bytes, size, err);
+    return status == RT_ERR_LIMIT ? rt_fail_limit(err, RT_LIMIT_TEXT, "%s: is too large", path)
+                                  : status;
 }

@@ -54,5 +54,7 @@ rt_status rt_file_write(rt_file *file, uint64_t offset, const void *bytes, size_
  * terminated; release it with free(). */
 rt_status rt_read_whole_file(const char *path, size_t limit, char **bytes, size_t *size,
                              rt_error *err);
+/* The same for an index, a layout or a rules file, under the limit for those. */
+rt_status rt_read_description(const char *path, char **bytes, size_t *size, rt_error *err);
 
 #endif

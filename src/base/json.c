@@ -7,8 +7,6 @@
 
 #include <string.h>
 
-#define LARGEST_FILE (256 * RT_MIB)
-
 /* A lone surrogate comes out as invalid UTF-8, which the parser then reports with its line. */
 static void add_utf16(rt_text *out, const unsigned char *bytes, size_t size, bool big_endian)
 {
@@ -105,7 +103,7 @@ rt_status rt_json_load(const char *path, json_t **out, rt_error *err)
     char *bytes;
     size_t size;
     *out = NULL;
-    RT_TRY(rt_read_whole_file(path, LARGEST_FILE, &bytes, &size, err));
+    RT_TRY(rt_read_description(path, &bytes, &size, err));
     rt_status status = rt_json_parse(path, bytes, size, out, err);
     free(bytes);
     return status;

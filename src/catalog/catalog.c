@@ -1,5 +1,6 @@
 #include "catalog/catalog.h"
 
+#include "base/limit.h"
 #include "base/names.h"
 
 #include <string.h>
@@ -70,6 +71,9 @@ void rt_catalog_free(rt_catalog *catalog)
     free(catalog->values.items);
     rt_notes_free(&catalog->notes);
     rt_map_free(&catalog->by_name);
+    rt_map_free(&catalog->adopted.value_names);
+    rt_map_free(&catalog->adopted.keys);
+    free(catalog->adopted.metadata.items);
     rt_arena_free(&catalog->arena);
     free(catalog);
 }
@@ -113,8 +117,17 @@ rt_entry *rt_catalog_find(const rt_catalog *catalog, const char *name)
     return rt_map_get(&catalog->by_name, name);
 }
 
+static rt_status check_room(const rt_catalog *catalog, const char *name, rt_error *err)
+{
+    const char *path = catalog->origin.path;
+    RT_TRY(rt_limit_check(err, RT_LIMIT_NAME, strlen(name), "%s: '%.60s...'", path, name));
+    return rt_limit_check(err, RT_LIMIT_TENSORS, catalog->entries.count + catalog->values.count + 1,
+                          "%s: '%s' is one too many", path, name);
+}
+
 rt_status rt_catalog_share(rt_catalog *catalog, rt_entry *entry, rt_error *err)
 {
+    RT_TRY(check_room(catalog, entry->label.name, err));
     if (rt_catalog_find(catalog, entry->label.name))
         return rt_fail(err, RT_ERR_FORMAT, "%s: name collision: two tensors are named '%s'",
                        catalog->origin.path, entry->label.name);
@@ -161,6 +174,7 @@ rt_status rt_catalog_add_copy(rt_catalog *catalog, const rt_entry *source, rt_er
 
 rt_status rt_catalog_add_value(rt_catalog *catalog, const rt_value *value, rt_error *err)
 {
+    RT_TRY(check_room(catalog, value->label.name, err));
     rt_value own = *value;
     RT_TRY(rt_label_copy(&catalog->arena, &value->label, &own.label, err));
     own.position = catalog->entries.count;
@@ -199,11 +213,11 @@ rt_status rt_catalog_set_metadata(rt_catalog *catalog, const rt_metadatum *pairs
 }
 
 /* Every rank's file repeats the same plain values, so the first of each name stands. */
-static rt_status adopt_values(rt_catalog *catalog, const rt_catalog *draft, rt_map *names,
-                              rt_error *err)
+static rt_status adopt_values(rt_catalog *catalog, const rt_catalog *draft, rt_error *err)
 {
-    for (size_t i = 0; draft->values.count && i < catalog->values.count; i++)
-        RT_TRY(rt_map_put(names, catalog->values.items[i].label.name, catalog, err));
+    rt_map *names = &catalog->adopted.value_names;
+    for (size_t *i = &catalog->adopted.value_count; *i < catalog->values.count; ++*i)
+        RT_TRY(rt_map_put(names, catalog->values.items[*i].label.name, catalog, err));
     for (size_t i = 0; i < draft->values.count; i++) {
         if (!rt_map_get(names, draft->values.items[i].label.name))
             RT_TRY(rt_catalog_add_value(catalog, &draft->values.items[i], err));
@@ -211,25 +225,34 @@ static rt_status adopt_values(rt_catalog *catalog, const rt_catalog *draft, rt_m
     return RT_OK;
 }
 
+static rt_status adopt_pairs(rt_catalog *catalog, const rt_origin *from, rt_error *err)
+{
+    for (size_t i = 0; i < from->metadata_count; i++) {
+        rt_metadatum pair = from->metadata[i];
+        if (rt_map_get(&catalog->adopted.keys, pair.key))
+            continue;
+        pair.key = rt_arena_text(&catalog->arena, pair.key, strlen(pair.key), err);
+        pair.value = rt_arena_text(&catalog->arena, pair.value, strlen(pair.value), err);
+        if (!pair.key || !pair.value)
+            return RT_ERR_NOMEM;
+        RT_TRY(rt_map_put(&catalog->adopted.keys, pair.key, catalog, err));
+        RT_TRY(rt_list_push(&catalog->adopted.metadata, pair, err));
+    }
+    return RT_OK;
+}
+
 /* Metadata may speak of a tensor that only one file has, so each file adds its new keys. */
 static rt_status adopt_metadata(rt_catalog *catalog, const rt_origin *draft, rt_error *err)
 {
-    const rt_origin *own = &catalog->origin;
-    rt_map keys = {0};
-    RT_LIST(rt_metadatum) all = {0};
-    rt_status status = RT_OK;
-    for (size_t i = 0; status == RT_OK && i < own->metadata_count + draft->metadata_count; i++) {
-        rt_metadatum pair =
-            i < own->metadata_count ? own->metadata[i] : draft->metadata[i - own->metadata_count];
-        if (!rt_map_get(&keys, pair.key))
-            status = rt_list_push(&all, pair, err);
-        if (status == RT_OK)
-            status = rt_map_put(&keys, pair.key, catalog, err);
+    rt_origin *own = &catalog->origin;
+    if (own->metadata != catalog->adopted.metadata.items) { /* It was set in some other way. */
+        rt_map_free(&catalog->adopted.keys);
+        catalog->adopted.metadata.count = 0;
+        RT_TRY(adopt_pairs(catalog, own, err));
     }
-    if (status == RT_OK && all.count > own->metadata_count)
-        status = rt_catalog_set_metadata(catalog, all.items, all.count, err);
-    rt_map_free(&keys);
-    free(all.items);
+    rt_status status = adopt_pairs(catalog, draft, err);
+    own->metadata = catalog->adopted.metadata.items;
+    own->metadata_count = catalog->adopted.metadata.count;
     return status;
 }
 
@@ -241,10 +264,7 @@ rt_status rt_catalog_adopt(rt_catalog *catalog, const rt_catalog *draft, rt_erro
     RT_TRY(adopt_metadata(catalog, origin, err));
     for (size_t i = 0; i < draft->notes.count; i++)
         RT_TRY(rt_notes_add(&catalog->notes, err, "%s", draft->notes.items[i]));
-    rt_map names = {0};
-    rt_status status = adopt_values(catalog, draft, &names, err);
-    rt_map_free(&names);
-    return status;
+    return adopt_values(catalog, draft, err);
 }
 
 void rt_catalog_suggest(const rt_catalog *catalog, const char *wanted, rt_error *err)

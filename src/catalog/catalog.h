@@ -66,6 +66,12 @@ struct rt_catalog {
     rt_catalog *keeper;       /* Whose arena holds the storage: itself, unless it is a draft. */
     rt_map by_name;
     struct rt_cleanup *cleanups;
+    /* Kept from one draft to the next, so that adopting one costs only its own size. */
+    struct {
+        rt_map value_names, keys;
+        size_t value_count;
+        RT_LIST(rt_metadatum) metadata;
+    } adopted;
 };
 
 /* `path` names the checkpoint in messages. `opts` may be NULL. */

@@ -1,12 +1,11 @@
 #include "catalog/config.h"
 
+#include "base/limit.h"
 #include "base/names.h"
 #include "base/numbers.h"
 
 #include <stdio.h>
 #include <string.h>
-
-#define LARGEST_CONFIG (64 * RT_MIB)
 
 static const char json_space[] = " \t\r\n";
 
@@ -26,9 +25,8 @@ rt_status rt_companion_read(const rt_catalog *catalog, const char *name, rt_text
     if (index == catalog->origin.companion_count)
         return RT_OK;
     rt_storage *content = catalog->origin.companions[index].content;
-    if (content->size > LARGEST_CONFIG)
-        return rt_fail(err, RT_ERR_LIMIT, "%s: larger than the limit of 64 MiB for a config",
-                       rt_storage_name(content));
+    RT_TRY(rt_limit_check(err, RT_LIMIT_TEXT, content->size, "%s: is too large",
+                          rt_storage_name(content)));
     char *bytes = rt_alloc(content->size, 1, err);
     if (!bytes)
         return RT_ERR_NOMEM;

@@ -47,6 +47,35 @@ rt_status rt_catalog_check_growth(const rt_catalog *catalog, double bytes, const
                    bytes / counted_size(origin) + 1);
 }
 
+/* Each replica is read too, and any number of them may be views of one storage. */
+static double bytes_to_read(const rt_entry *entry)
+{
+    double bytes = 0;
+    for (size_t i = 0; entry->piece_count > 1 && i < entry->piece_count; i++)
+        bytes += (double)rt_piece_bytes(entry, &entry->pieces[i]);
+    return fmax(bytes, (double)rt_entry_bytes(entry));
+}
+
+rt_status rt_catalog_check_expansion(const rt_catalog *catalog, rt_error *err)
+{
+    const rt_entry *largest = NULL;
+    double total = 0, most = 0;
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        double bytes = bytes_to_read(catalog->entries.items[i]);
+        total += bytes;
+        if (bytes > most) {
+            largest = catalog->entries.items[i];
+            most = bytes;
+        }
+    }
+    if (!largest)
+        return RT_OK;
+    char cause[384];
+    snprintf(cause, sizeof cause, "the largest tensor is '%.200s' %s", largest->label.name,
+             rt_show_dims(largest->ndim, largest->shape).text);
+    return rt_catalog_check_growth(catalog, total, cause, err);
+}
+
 double rt_catalog_most_parts(const rt_catalog *catalog)
 {
     return fmin((double)rt_limit(RT_LIMIT_PARTS), most_bytes(&catalog->origin) / BYTES_PER_PART);

@@ -54,8 +54,9 @@ void rt_rules_file_blame(const rt_rules_file *file, size_t index, rt_error *err)
 /* steps.c */
 
 /* A rule as in rules.h, on a catalog whose scales are bound. `out` borrows nothing from the step,
- * and is of no use unless `*matched`. */
-rt_status rt_step_apply(const rt_step *step, const rt_catalog *in, rt_catalog *out, bool *matched,
-                        rt_error *err);
+ * and is of no use unless `*matched`.
+ * `*parts_made` is the running total that the limit on parts applies to. */
+rt_status rt_step_apply(const rt_step *step, const rt_catalog *in, rt_catalog *out,
+                        double *parts_made, bool *matched, rt_error *err);
 
 #endif

@@ -2,6 +2,7 @@
 #include "catalog/rules_file.h"
 
 #include "catalog/config.h"
+#include "catalog/expansion.h"
 #include "catalog/formula.h"
 #include "catalog/meta_config.h"
 #include "catalog/quantisation.h"
@@ -10,16 +11,15 @@
 #include "catalog/template.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
-
-/* Each slice becomes an entry, and a file's header can claim any length. */
-#define MOST_SLICES (1 << 16)
 
 typedef struct application {
     const rt_step *step;
     const rt_catalog *in;
     rt_catalog *out;
     bool matched;
+    double parts_made, most_parts; /* By all rules so far. */
     rt_scope scope;
     rt_quantisation quantisation;
     rt_match match; /* Of the tensor in hand. */
@@ -112,6 +112,25 @@ static rt_status runs_of(const application *job, const rt_entry *entry, int ndim
     return size_of(job, job->step->groups, &runs->groups, err);
 }
 
+/* Accounts for cutting each group of rows in `ways` parts, before any is made: a header can claim
+ * any length, and each cut looks at every piece. */
+static rt_status account(application *job, const rt_entry *entry, rt_grouping runs, int64_t ways,
+                         rt_error *err)
+{
+    double cuts = (double)runs.groups * (double)ways, parts = 0;
+    double run = (double)entry->shape[runs.axis] / (double)runs.groups;
+    for (size_t i = 0; i < entry->piece_count; i++) {
+        double rows = (double)entry->pieces[i].extent[runs.axis];
+        parts += fmin(rows, (double)ways * fmin(rows / run + 2, (double)runs.groups));
+    }
+    job->parts_made += fmax(parts, (double)ways);
+    job->parts_made += fmin(cuts, (double)entry->shape[runs.axis] * (double)ways) *
+                       (double)entry->piece_count * RT_PARTS_PER_LOOK;
+    return job->parts_made <= job->most_parts
+               ? RT_OK
+               : rt_catalog_check_parts(job->in, job->parts_made, err);
+}
+
 /* Adds a result under the name that `form` gives it, or its own if that is NULL. */
 static rt_status emit(application *job, const char *form, rt_entry *entry, rt_error *err)
 {
@@ -161,6 +180,7 @@ static rt_status join(application *job, const rt_entry *entry, rt_error *err)
         RT_TRY(take_part(job, step->from.items[i], entry, &part, err));
         RT_TRY(runs_of(job, part, part->ndim, &runs, err));
         RT_TRY(check_size(job, json_array_get(step->sizes, i), part, runs.axis, err));
+        RT_TRY(account(job, part, runs, 1, err));
         RT_TRY(rt_list_push(&job->parts, part, err));
     }
     rt_entry *result;
@@ -196,6 +216,7 @@ static rt_status split(application *job, const rt_entry *entry, rt_error *err)
         return RT_ERR_NOMEM;
     RT_TRY(runs_of(job, entry, entry->ndim, &runs, err));
     RT_TRY(read_part_sizes(job, entry, runs, sizes, err));
+    RT_TRY(account(job, entry, runs, (int64_t)to->count, err));
     for (size_t i = 0; i < to->count; i++) {
         rt_entry *part;
         int64_t length = sizes[i] / runs.groups;
@@ -271,9 +292,10 @@ static rt_status unstack(application *job, const rt_entry *entry, rt_error *err)
     RT_TRY(runs_of(job, entry, entry->ndim, &runs, err));
     RT_TRY(check_size(job, job->step->size, entry, runs.axis, err));
     int64_t height = entry->shape[runs.axis];
-    if (height < 1 || height > MOST_SLICES)
-        return rt_fail(err, RT_ERR_LIMIT, "tensor '%s' would give %" PRId64 " tensors, not 1 to %d",
-                       entry->label.name, height, MOST_SLICES);
+    if (!height)
+        return rt_fail(err, RT_ERR_ARG, "tensor '%s' has shape %s, so it would give no tensors",
+                       entry->label.name, rt_show_dims(entry->ndim, entry->shape).text);
+    RT_TRY(account(job, entry, runs, height, err));
     int order[RT_MAX_DIMS];
     for (int d = 0; d + 1 < entry->ndim; d++)
         order[d] = d + (d >= runs.axis);
@@ -302,6 +324,7 @@ static rt_status deal(application *job, const rt_entry *entry, rt_error *err)
                        entry->label.name, run, ways);
     rt_entry *result;
     int64_t hands = job->step->operation == RT_STEP_DEINTERLEAVE ? ways : run / ways;
+    RT_TRY(account(job, entry, runs, entry->piece_count ? hands : 0, err));
     RT_TRY(rt_entry_deal(&job->out->arena, entry, runs, hands, &result, err));
     return emit(job, NULL, result, err);
 }
@@ -318,6 +341,7 @@ static rt_status reshape_entry(void *context, rt_entry *entry, rt_error *err)
     if (!selects(job, entry->label.name))
         return rt_catalog_share(job->out, entry, err);
     RT_TRY(rt_check_movable(&job->quantisation, entry, err));
+    job->parts_made += (double)entry->piece_count;
     job->parts.count = 0;
     rt_arena_free(&job->scratch);
     return operations[job->step->operation](job, entry, err);
@@ -361,12 +385,16 @@ static rt_status apply(application *job, rt_error *err)
     }
 }
 
-rt_status rt_step_apply(const rt_step *step, const rt_catalog *in, rt_catalog *out, bool *matched,
-                        rt_error *err)
+rt_status rt_step_apply(const rt_step *step, const rt_catalog *in, rt_catalog *out,
+                        double *parts_made, bool *matched, rt_error *err)
 {
-    application job = {.step = step, .in = in, .out = out};
+    application job = {step, in, out, false, *parts_made, rt_catalog_most_parts(in)};
     rt_status status = apply(&job, err);
     *matched = job.matched;
+    /* Each rule's catalog lasts as long as the job. */
+    *parts_made = job.parts_made + (job.matched ? (double)out->entries.count : 0);
+    if (status == RT_OK && *parts_made > job.most_parts)
+        return rt_catalog_check_parts(in, *parts_made, err);
     if (status != RT_OK || job.matched || step->optional)
         return status;
     rt_error_set(err, RT_ERR_ARG, "matches no tensor of %s", in->origin.path);

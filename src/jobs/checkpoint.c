@@ -1,15 +1,8 @@
 #include "jobs/checkpoint.h"
 
-#include "base/numbers.h"
+#include "base/limit.h"
 #include "base/tally.h"
 #include "formats/format.h"
-
-#include <inttypes.h>
-
-/* Above deflate's best ratio of 1032, so only broadcast views reach it. */
-#define DEFAULT_MAX_EXPANSION 2000
-/* Small files count as this large, so that a broadcast mask beside few weights passes. */
-#define LEAST_COUNTED_SIZE (32 * RT_KIB)
 
 static void count_piece_bytes(const rt_catalog *catalog)
 {
@@ -71,6 +64,9 @@ rt_status rt_checkpoint_open(const char *path, const rt_open_opts *opts, rt_chec
     RT_TRY(rt_options_read(opts, RT_OPEN_OPTIMIZER, &own, sizeof own, err));
     RT_TRY(rt_catalog_new(path, &own, &catalog, err));
     rt_status status = rt_format_read(catalog, err);
+    if (status == RT_OK)
+        status = rt_limit_check(err, RT_LIMIT_RANKS, catalog->origin.rank_count, "%s: has %d ranks",
+                                path, catalog->origin.rank_count);
     if (status != RT_OK) {
         rt_catalog_free(catalog);
         return status;
@@ -118,30 +114,4 @@ bool rt_checkpoint_part(const rt_checkpoint *checkpoint, size_t index, size_t pa
     *out = (rt_part_info){piece->rank, storage ? rt_storage_name(storage) : NULL, piece->start,
                           piece->extent};
     return true;
-}
-
-rt_status rt_catalog_check_expansion(const rt_catalog *catalog, rt_error *err)
-{
-    const rt_origin *origin = &catalog->origin;
-    double stored = 0, expanded = 0;
-    for (size_t i = 0; i < rt_fileset_count(origin->files); i++)
-        stored += (double)rt_file_size(rt_fileset_at(origin->files, i));
-    const rt_entry *largest = NULL;
-    for (size_t i = 0; i < catalog->entries.count; i++) {
-        const rt_entry *entry = catalog->entries.items[i];
-        expanded += (double)rt_entry_bytes(entry);
-        if (!largest || rt_entry_bytes(entry) > rt_entry_bytes(largest))
-            largest = entry;
-    }
-    uint64_t limit =
-        origin->opts.max_expansion ? origin->opts.max_expansion : DEFAULT_MAX_EXPANSION;
-    double counted = RT_MAX(stored, (double)LEAST_COUNTED_SIZE);
-    if (!largest || stored == 0 || expanded <= counted * (double)limit)
-        return RT_OK;
-    return rt_fail(err, RT_ERR_LIMIT,
-                   "%s: %.0f stored bytes expand to %.0f, above the limit of %" PRIu64
-                   " times; the largest tensor is '%s' %s; if that is intended, pass "
-                   "--max-expansion %.0f",
-                   origin->path, stored, expanded, limit, largest->label.name,
-                   rt_show_dims(largest->ndim, largest->shape).text, expanded / counted + 1);
 }

@@ -2,7 +2,7 @@
 #ifndef RT_JOBS_CHECKPOINT_H
 #define RT_JOBS_CHECKPOINT_H
 
-#include "catalog/catalog.h"
+#include "catalog/expansion.h"
 
 struct rt_checkpoint {
     rt_catalog *catalog;
@@ -11,9 +11,5 @@ struct rt_checkpoint {
 
 /* Takes over a finished catalog, and frees it on failure. */
 rt_status rt_checkpoint_wrap(rt_catalog *catalog, rt_checkpoint **out, rt_error *err);
-
-/* Fails if the catalog's tensors are many times larger than the files that they come from, as zero
- * strides and deflate allow. Every job asks this of what it is about to read. */
-rt_status rt_catalog_check_expansion(const rt_catalog *catalog, rt_error *err);
 
 #endif

@@ -35,7 +35,8 @@ static rt_status apply_steps(rt_rewrite *rewrite, const rt_rules_file *file, rt_
         rt_catalog *stage;
         bool matched;
         RT_TRY(next_stage(rewrite, &stage, err));
-        rt_status status = rt_step_apply(&file->steps[i], stage->parent, stage, &matched, err);
+        rt_status status = rt_step_apply(&file->steps[i], stage->parent, stage,
+                                         &rewrite->parts_made, &matched, err);
         if (status != RT_OK) {
             rt_rules_file_blame(file, i, err);
             return status;

@@ -9,6 +9,7 @@
 typedef struct rt_rewrite {
     const rt_catalog *result;
     RT_LIST(rt_catalog *) stages;
+    double parts_made; /* By rules files. */
 } rt_rewrite;
 
 /* Free `out` even on failure. */

@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "base/tally.h"
+#include "layout/cost.h"
 #include "layout/placement.h"
 #include "layout/sections.h"
 
@@ -256,10 +257,21 @@ static rt_status assemble_any(assembly *job, const rt_catalog *file, const rt_en
     return assemble_entry(job, &local->label, file->origin.path, err);
 }
 
+static bool brings_news(const assembly *job, const rt_catalog *local)
+{
+    for (size_t i = 0; i < local->entries.count; i++) {
+        if (!rt_catalog_find(job->out, local->entries.items[i]->label.name))
+            return true;
+    }
+    return false;
+}
+
 static rt_status assemble_all(assembly *job, rt_error *err)
 {
     for (int rank = 0; rank < job->layout->rank_count; rank++) {
         const rt_catalog *local = job->ranks[rank];
+        if (brings_news(job, local))
+            RT_TRY(rt_layout_check_parts(job->layout, local, err));
         for (size_t i = 0; i < local->entries.count; i++) {
             const rt_entry *entry = local->entries.items[i];
             if (!rt_catalog_find(job->out, entry->label.name))

@@ -7,8 +7,6 @@
 
 #include <sys/stat.h>
 
-#define LARGEST_FILE (256 * RT_MIB)
-
 static rt_status blame(const char *origin, rt_status status, rt_error *err)
 {
     if (status != RT_OK)
@@ -50,7 +48,7 @@ static rt_status read_file(rt_layout *layout, const char *path, bool one_of_seve
 {
     char *bytes;
     size_t size;
-    RT_TRY(rt_read_whole_file(path, LARGEST_FILE, &bytes, &size, err));
+    RT_TRY(rt_read_description(path, &bytes, &size, err));
     rt_status status = read_bytes(layout, path, bytes, size, one_of_several, err);
     free(bytes);
     return status;

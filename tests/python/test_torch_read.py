@@ -198,7 +198,7 @@ def test_cycles_and_sharing(tmp_path):
     doubled = deep = torch.ones(1)
     for _ in range(60):
         doubled, deep = [doubled, doubled], [[deep]]
-    assert "limit of 64 times" in refusal(tmp_path, doubled)
+    assert "limit of 96 times" in refusal(tmp_path, doubled)
     assert "limit of 100" in refusal(tmp_path, deep)
 
 

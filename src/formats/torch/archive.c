@@ -11,10 +11,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* A pickle is held in memory with its graph, so it may not inflate as far as tensors may. */
-#define PICKLE_EXPANSION 32
-#define LEAST_COUNTED_SIZE (32 * RT_KIB)
-
 static rt_status find_member(rt_torch_archive *archive, const char *prefix, const char *name,
                              const rt_zip_member **out, rt_error *err)
 {
@@ -75,8 +71,11 @@ static rt_status read_byte_order(rt_torch_archive *archive, rt_error *err)
 
 static rt_status check_pickle_size(const rt_torch_archive *archive, rt_error *err)
 {
-    uint64_t limit = RT_MAX(archive->catalog->origin.opts.max_expansion, PICKLE_EXPANSION);
-    uint64_t ratio = archive->pickle_size / RT_MAX(archive->zip.size, LEAST_COUNTED_SIZE);
+    RT_TRY(rt_limit_check(err, RT_LIMIT_PICKLE, archive->pickle_size, "%s: data.pkl is too large",
+                          rt_file_name(archive->file)));
+    uint64_t limit = RT_MAX(archive->catalog->origin.opts.max_expansion, RT_PICKLE_EXPANSION);
+    uint64_t least_size = archive->is_item ? 1 : RT_LEAST_COUNTED_SIZE;
+    uint64_t ratio = archive->pickle_size / RT_MAX(archive->zip.size, least_size);
     if (ratio < limit)
         return RT_OK;
     return rt_fail(err, RT_ERR_LIMIT,
@@ -137,6 +136,7 @@ rt_status rt_torch_open(rt_catalog *catalog, rt_file *file, uint64_t offset, uin
         return RT_ERR_NOMEM;
     archive->catalog = catalog->keeper;
     archive->file = file;
+    archive->is_item = size < rt_file_size(file);
     rt_status status = open_archive(archive, offset, size, err);
     if (status != RT_OK) {
         rt_torch_close(archive);

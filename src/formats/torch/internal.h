@@ -2,19 +2,17 @@
 #ifndef RT_FORMATS_TORCH_INTERNAL_H
 #define RT_FORMATS_TORCH_INTERNAL_H
 
+#include "base/limit.h"
 #include "containers/zip.h"
 #include "formats/torch/archive.h"
 #include "formats/torch/save.h"
-
-enum {
-    RT_TORCH_MAX_DEPTH = 100 /* Of dicts, lists and tuples inside each other. */
-};
 
 struct rt_torch_archive {
     rt_catalog *catalog;
     rt_file *file;
     const rt_node *root;
     uint64_t pickle_size;
+    bool is_item; /* One of many in its file, so it lacks the allowances for a small file. */
     rt_arena arena;
     rt_map storages; /* From a key to its rt_storage. */
     /* Zero in the legacy form. */

@@ -50,7 +50,9 @@ static rt_status try_pickle(const reader *in, size_t size, const rt_node **out, 
 /* Only parsing a pickle tells its length, so this tries ever more of the file. */
 static rt_status next_pickle(reader *in, const rt_node **out, rt_error *err)
 {
+    uint64_t limit = rt_limit(RT_LIMIT_PICKLE);
     for (uint64_t guess = FIRST_GUESS;; guess *= 8) {
+        guess = RT_MIN(guess, limit);
         size_t size = RT_MIN(guess, in->end - in->at), used;
         rt_status status = try_pickle(in, size, out, &used, err);
         if (status == RT_OK) {
@@ -59,6 +61,9 @@ static rt_status next_pickle(reader *in, const rt_node **out, rt_error *err)
         }
         if (used <= size || size < guess)
             return status;
+        if (guess == limit)
+            return rt_fail_limit(err, RT_LIMIT_PICKLE, "%s: its pickle is too large",
+                                 rt_file_name(in->archive->file));
     }
 }
 

@@ -80,7 +80,7 @@ static rt_status insert(tree *t, const rt_label *label, const rt_output_tensor *
     if (save->nesting == RT_TORCH_BARE ||
         (keys[0].kind == RT_KEY_ALONE && save->tensor_count + save->value_count == 1))
         count = 0;
-    if (count > RT_TORCH_MAX_DEPTH + 1)
+    if (count > RT_MAX_NESTING + 1)
         return bad_name(t, label, "has too many keys", err);
     if (count && !rt_is_utf8(label->name))
         return bad_name(t, label, "is not UTF-8", err);

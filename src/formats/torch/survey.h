@@ -2,7 +2,10 @@
 #ifndef RT_FORMATS_TORCH_SURVEY_H
 #define RT_FORMATS_TORCH_SURVEY_H
 
-#include "containers/pickle.h"
+#include "formats/torch/archive.h"
+
+/* About what a catalog spends on a tensor or a value, beside its name. */
+#define RT_LEAF_COST 64
 
 typedef enum rt_role {
     RT_ROLE_VALUE,
@@ -17,10 +20,10 @@ typedef struct rt_survey {
     const char *path; /* For messages. */
     uint64_t budget;
     rt_map findings;
+    rt_arena arena;
 } rt_survey;
 
-/* `pickle_size` sets the budget. */
-void rt_survey_init(rt_survey *survey, const char *path, uint64_t pickle_size);
+void rt_survey_init(rt_survey *survey, const rt_torch_archive *archive);
 void rt_survey_free(rt_survey *survey);
 
 /* `depth` is the number of containers around the node. */

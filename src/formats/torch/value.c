@@ -27,7 +27,7 @@ static const struct {
 typedef struct writer {
     rt_text *out;
     uint64_t budget;
-    const rt_node *open[RT_TORCH_MAX_DEPTH];
+    const rt_node *open[RT_MAX_NESTING];
     size_t depth;
     const char *obstacle; /* What stopped the writing, if anything did. */
 } writer;
@@ -173,10 +173,10 @@ static void write_node(writer *w, const rt_node *node)
         if (w->open[i] == node)
             w->obstacle = "a container that holds itself";
     }
-    if (w->depth == RT_TORCH_MAX_DEPTH)
-        w->obstacle = "data that is nested too deeply";
+    if (w->depth >= rt_limit(RT_LIMIT_NESTING))
+        w->obstacle = "data that is nested too deeply (see --limit nesting=N)";
     if (w->out->failed || w->out->size + node->count > w->budget)
-        w->obstacle = "data that is repeated too often";
+        w->obstacle = "data that is repeated too often (see --limit sharing=N)";
     if (w->obstacle)
         return;
     w->open[w->depth++] = node;

@@ -7,9 +7,6 @@
 #include <stdio.h>
 #include <string.h>
 
-/* About what a catalog spends on a tensor or a value, beside its name. */
-#define LEAF_COST 64
-
 /* Something that the walk left unopened, and that may have tensors inside. */
 typedef struct unopened {
     const rt_node *node;
@@ -35,13 +32,13 @@ typedef struct walker {
     struct {
         rt_key_kind kind;
         size_t start;
-    } keys[RT_TORCH_MAX_DEPTH + 1];
+    } keys[RT_MAX_NESTING + 1];
     size_t key_count;
-    const rt_node *open[RT_TORCH_MAX_DEPTH];
+    const rt_node *open[RT_MAX_NESTING];
     size_t depth;
     container within;
 
-    rt_key label_keys[RT_TORCH_MAX_DEPTH + 1];
+    rt_key label_keys[RT_MAX_NESTING + 1];
     rt_text label_text, scratch;
     rt_map ties; /* From the description of a view to the first entry that has it. */
     rt_map seen; /* The tensors that were taken. */
@@ -69,9 +66,8 @@ static void go_back(walker *w, place before)
 /* The caller appends the key's text to the name. */
 static rt_status start_key(walker *w, rt_key_kind kind, rt_error *err)
 {
-    if (w->key_count == RT_COUNT_OF(w->keys))
-        return rt_fail(err, RT_ERR_LIMIT, "%s: a name has more keys than the limit of %d",
-                       w->survey.path, RT_TORCH_MAX_DEPTH);
+    RT_TRY(rt_limit_check(err, RT_LIMIT_NESTING, w->key_count, "%s: a name has too many keys",
+                          w->survey.path));
     rt_text_put(&w->name, w->key_count ? "." : "");
     w->keys[w->key_count].kind = kind;
     w->keys[w->key_count++].start = w->name.size;
@@ -90,8 +86,8 @@ static rt_status make_label(walker *w, const char *nameless, rt_label *out, rt_e
 {
     if (!w->key_count)
         RT_TRY(add_key(w, RT_KEY_ALONE, nameless, err));
-    RT_TRY(
-        rt_survey_spend(&w->survey, LEAF_COST + w->name.size + w->key_count * sizeof(rt_key), err));
+    RT_TRY(rt_survey_spend(&w->survey, RT_LEAF_COST + w->name.size + w->key_count * sizeof(rt_key),
+                           err));
     w->label_text.size = 0;
     rt_text_add(&w->label_text, w->name.bytes, w->name.size);
     RT_TRY(rt_text_status(&w->name, err));
@@ -433,7 +429,7 @@ rt_status rt_torch_walk(rt_torch_archive *archive, const rt_node *node, const rt
                         const rt_torch_hook *hook, rt_catalog *catalog, rt_error *err)
 {
     walker w = {archive, hook, catalog};
-    rt_survey_init(&w.survey, rt_file_name(archive->file), archive->pickle_size);
+    rt_survey_init(&w.survey, archive);
     w.value_budget = w.survey.budget;
     rt_status status = walk(&w, node, prefix, err);
     rt_survey_free(&w.survey);
