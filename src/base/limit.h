@@ -36,8 +36,10 @@ enum {
     RT_LEAST_COUNTED_SIZE = 32 << 10,
 
     /* Fixed, since no tool writes anything near them. */
-    RT_MAX_FIELDS = 256,        /* Of an object that a reader looks into. */
-    RT_MAX_FORMULA_TERMS = 1000 /* Once its defined names are spelled out. */
+    RT_MAX_FIELDS = 256,         /* Of an object that a reader looks into. */
+    RT_MAX_MAP_FIELDS = 1 << 16, /* `field` in a tensor map. */
+    RT_MAX_MOMENTS = 7,          /* Of a ZeRO optimizer. */
+    RT_MAX_FORMULA_TERMS = 1000  /* Once its defined names are spelled out. */
 };
 
 uint64_t rt_limit(rt_limit_kind kind);

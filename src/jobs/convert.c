@@ -2,6 +2,7 @@
  * alone ends in an agreement, which for a process on its own just passes the status on. */
 #include "jobs/convert.h"
 
+#include "base/limit.h"
 #include "cluster/collective.h"
 #include "engine/joint.h"
 #include "formats/safetensors/ranks.h"
@@ -10,6 +11,7 @@
 #include "jobs/rewrite.h"
 #include "jobs/roll_call.h"
 #include "jobs/staging.h"
+#include "layout/cost.h"
 #include "layout/family.h"
 #include "retensor/collective.h"
 
@@ -40,8 +42,7 @@ static rt_status apply_options(conversion *job, const rt_catalog *source, rt_err
     const rt_convert_opts *opts = &job->opts;
     if (opts->tp && opts->layout)
         return rt_fail(err, RT_ERR_ARG, "give --tp or --layout, not both");
-    if (opts->tp > RT_MAX_RANKS)
-        return rt_fail(err, RT_ERR_LIMIT, "--tp exceeds the limit of %d ranks", RT_MAX_RANKS);
+    RT_TRY(rt_limit_check(err, RT_LIMIT_RANKS, opts->tp, "--tp is too large"));
     RT_TRY(rt_rewrite_run(source, opts, &job->rewrite, err));
     if (!opts->tp)
         return RT_OK;
@@ -61,6 +62,10 @@ static rt_status arrange(conversion *job, const rt_catalog *source, const char *
     output->layout = opts->tp ? job->tp_layout : opts->layout;
     output->max_file_size = opts->max_file_size ? opts->max_file_size : DEFAULT_MAX_FILE_SIZE;
     output->source = job->rewrite.result;
+    if (output->layout) {
+        RT_TRY(rt_layout_check_parts(output->layout, output->source, err));
+        RT_TRY(rt_layout_check_padding(output->layout, output->source, err));
+    }
     return rt_output_arrange(output, job->format, err);
 }
 
@@ -295,9 +300,8 @@ rt_status rt_tp_layout_text(const rt_checkpoint *source, const rt_convert_opts *
 rt_status rt_convert_part(const rt_catalog *source, const rt_rank_part *part, const char *folder,
                           uint32_t flags, const rt_run_opts *run, rt_error *err)
 {
-    if (part->rank_count > RT_MAX_RANKS)
-        return rt_fail(err, RT_ERR_LIMIT, "%s: %d ranks exceed the limit of %d", folder,
-                       part->rank_count, RT_MAX_RANKS);
+    RT_TRY(rt_limit_check(err, RT_LIMIT_RANKS, part->rank_count, "%s: would have %d ranks", folder,
+                          part->rank_count));
     conversion job = {.opts = {.flags = flags, .run = run}, .output.part = part};
     const char *path = rt_arena_format(&job.arena, err, "%s/" RT_RANK_FILE_NAME, folder, part->rank,
                                        part->rank_count);

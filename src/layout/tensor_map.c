@@ -6,8 +6,6 @@
 
 #include <inttypes.h>
 
-#define MAX_FIELDS (1 << 16)
-
 rt_status rt_dev_mat_axes(rt_ints dev_mat, rt_axis room[RT_MAX_AXES], rt_split *out, rt_error *err)
 {
     if (dev_mat.count > RT_MAX_AXES)
@@ -134,9 +132,9 @@ static rt_status check_item(const rt_strategy_item *item, size_t ndim, rt_error 
     if (ndim > RT_MAX_DIMS)
         return rt_fail(err, RT_ERR_LIMIT, "tensor_map exceeds the limit of %d dimensions",
                        RT_MAX_DIMS);
-    if (item->field < 0 || item->field > MAX_FIELDS)
+    if (item->field < 0 || item->field > RT_MAX_MAP_FIELDS)
         return rt_fail(err, item->field < 0 ? RT_ERR_FORMAT : RT_ERR_LIMIT,
-                       "field must be from 0 to %d, not %" PRId64, MAX_FIELDS, item->field);
+                       "field must be from 0 to %d, not %" PRId64, RT_MAX_MAP_FIELDS, item->field);
     if (!ndim && (item->field || item->param_split_shape.count || item->opt_weight_shard_size))
         return rt_fail(err, RT_ERR_FORMAT, "an empty tensor_map has no rows to split");
     return RT_OK;

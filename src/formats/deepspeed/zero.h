@@ -3,12 +3,13 @@
 #define RT_FORMATS_DEEPSPEED_ZERO_H
 
 #include "base/folder.h"
+#include "base/limit.h"
 #include "formats/torch/archive.h"
 
 #define RT_ZERO_MODEL_NAME "mp_rank_00_model_states.pt"
 
 enum {
-    RT_ZERO_MAX_SERIES = 8
+    RT_ZERO_MAX_SERIES = 1 + RT_MAX_MOMENTS
 };
 
 /* One rank's part of a flat buffer. */
