@@ -1,5 +1,7 @@
 #include "base/crc32.h"
 
+#include "base/crc32_fold.h"
+
 #include <libdeflate.h>
 #include <pthread.h>
 
@@ -36,7 +38,11 @@ static void fill_powers(void)
 
 uint32_t rt_crc32(uint32_t crc, const void *bytes, size_t size)
 {
-    return size ? libdeflate_crc32(crc, bytes, size) : crc;
+    unsigned char folded[RT_FOLD_BYTES];
+    size_t done = rt_crc32_fold(crc, bytes, size, folded);
+    if (done)
+        crc = libdeflate_crc32(UINT32_MAX, folded, sizeof folded);
+    return done < size ? libdeflate_crc32(crc, (const char *)bytes + done, size - done) : crc;
 }
 
 uint32_t rt_crc32_shift(uint32_t crc, uint64_t following)
