@@ -60,8 +60,8 @@ def run(bench: Bench) -> None:
     rows = write_layout(bench.scratch / "rows.json", 8, ["n"])
     columns = write_layout(bench.scratch / "columns.json", FILES, [None, "n"])
     ranks, ckpt = bench.scratch / "ranks", bench.scratch / "model.ckpt"
-    for path, options in [(ranks, ["--layout", str(rows)]), (ckpt, ["--to", "mindspore"])]:
-        subprocess.run([RETENSOR, "convert", model, path, *options, "--quiet"], check=True)
+    for path, option in [(ranks, f"--layout={rows}"), (ckpt, "--to=mindspore")]:
+        subprocess.run([RETENSOR, "convert", model, path, option, "--quiet"], check=True)
     size = size_of(model)
     print(f"source: {size / 1e6:.1f} MB, to {FILES} files")
 

@@ -20,7 +20,7 @@ Jobs = dict[str, Command]
 
 def write_folder(folder: Path, count: int, shard: Callable[[int], Shard]) -> Path:
     folder.mkdir()
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for i in range(count):
         name, tensors = f"model-{i + 1:05}-of-{count:05}.safetensors", shard(i)
         save_file(tensors, folder / name)
@@ -115,8 +115,15 @@ def grow(bench: Bench, unit: str, full: int, prepare: Callable[[Path, Path, int]
 
 def cold(bench: Bench, gigabytes: int) -> None:
     source = bench.scratch / str(gigabytes) / "model"
-    copy = ["sh", "-c", 'cp -r --reflink=never "$@" && sync', "sh", source, bench.out]
-    ours = [RETENSOR, "convert", source, bench.out / "ranks", "--layout", source.parent / "4.json"]
+    copy: Command = ["sh", "-c", 'cp -r --reflink=never "$@" && sync', "sh", source, bench.out]
+    ours: Command = [
+        RETENSOR,
+        "convert",
+        source,
+        bench.out / "ranks",
+        "--layout",
+        source.parent / "4.json",
+    ]
     name = f"{size_of(source) / 1e9:.0f} GB, split, cold cache, synced"
     bench.compare(name, ours, "cp + sync", copy, 1.1, prepare=lambda: evict(source), round_count=1)
 

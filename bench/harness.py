@@ -1,5 +1,6 @@
 """Times commands against a floor in the same run, and prints the ratios."""
 
+import mmap
 import os
 import shutil
 import statistics
@@ -14,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[1]
 RETENSOR = Path(os.environ.get("RETENSOR", ROOT / "build" / "retensor"))
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", "5"))
 MEMORY_TARGET = 64 << 20
+TOUCHED_BYTES = 2500 << 20
 
 Command = Sequence[str | Path]
 
@@ -41,6 +43,15 @@ def time_command(command: Command) -> Timing:
     return Timing(seconds, peak_bytes, read_bytes, "\n".join(output))
 
 
+def touch_free_memory() -> None:
+    """A virtual machine hands idle pages back to its host, and their next use costs more than the
+    copy that is being timed. This takes them back first, for the floor and for us alike."""
+    with mmap.mmap(-1, TOUCHED_BYTES, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        for offset in range(0, TOUCHED_BYTES, mmap.PAGESIZE):
+            memory[offset] = 1
+
+
 def size_of(path: Path) -> int:
     files = path.rglob("*") if path.is_dir() else [path]
     return sum(file.stat().st_size for file in files if file.is_file())
@@ -62,6 +73,7 @@ class Bench:
         shutil.rmtree(self.out, ignore_errors=True)
         self.out.mkdir()
         os.sync()
+        touch_free_memory()
         if prepare:
             prepare()
         return time_command(command)
