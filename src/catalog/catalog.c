@@ -149,17 +149,15 @@ rt_status rt_catalog_add(rt_catalog *catalog, const rt_label *label, rt_dtype dt
 }
 
 rt_status rt_catalog_add_borrowed(rt_catalog *catalog, const rt_label *label,
-                                  const rt_entry *source, rt_entry **out, rt_error *err)
+                                  const rt_entry *source, rt_error *err)
 {
-    rt_entry *entry;
-    RT_TRY(rt_catalog_add(catalog, label, source->dtype, 0, NULL, &entry, err));
-    rt_label own = entry->label;
-    *entry = *source;
-    entry->label = own;
+    rt_entry *entry = rt_arena_copy(&catalog->arena, source, 1, sizeof *source, err);
+    if (!entry)
+        return RT_ERR_NOMEM;
+    if (memcmp(label, &source->label, sizeof *label) != 0)
+        RT_TRY(rt_label_copy(&catalog->arena, label, &entry->label, err));
     entry->piece_capacity = 0; /* So that adding a piece copies the list first. */
-    if (out)
-        *out = entry;
-    return RT_OK;
+    return rt_catalog_share(catalog, entry, err);
 }
 
 rt_status rt_catalog_add_copy(rt_catalog *catalog, const rt_entry *source, rt_error *err)

@@ -100,9 +100,9 @@ rt_entry *rt_catalog_find(const rt_catalog *catalog, const char *name);
 /* Each of these copies the label, and refuses a name that is taken. */
 rt_status rt_catalog_add(rt_catalog *catalog, const rt_label *label, rt_dtype dtype, int ndim,
                          const int64_t *shape, rt_entry **out, rt_error *err);
-/* The same tensor as `source`, from a catalog that outlives this one. `out` may be NULL. */
+/* The same tensor as `source`, from a catalog that outlives this one. */
 rt_status rt_catalog_add_borrowed(rt_catalog *catalog, const rt_label *label,
-                                  const rt_entry *source, rt_entry **out, rt_error *err);
+                                  const rt_entry *source, rt_error *err);
 /* That very entry, which outlives the catalog and does not change any more. */
 rt_status rt_catalog_share(rt_catalog *catalog, rt_entry *entry, rt_error *err);
 /* The same tensor as `source`, from a draft. */

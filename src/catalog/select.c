@@ -45,7 +45,7 @@ static rt_status relabel_entry(void *context, rt_entry *entry, rt_error *err)
     const rt_entry *taken = rt_catalog_find(job->out, label.name);
     if (taken)
         return collision(job, entry, taken, err);
-    return rt_catalog_add_borrowed(job->out, &label, entry, NULL, err);
+    return rt_catalog_add_borrowed(job->out, &label, entry, err);
 }
 
 static rt_status walk(const relabelling *job, rt_entry_fn visit, void *context, rt_error *err)

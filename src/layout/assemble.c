@@ -196,9 +196,11 @@ static rt_status assemble_entry(assembly *job, const rt_label *label, const char
     if (rt_catalog_find(job->out, label->name))
         return RT_OK;
     rt_entry *entry;
+    rt_label own;
     RT_TRY(find_holdings(job, rt_layout_find(job->layout, label->name), label->name, seen_in, err));
-    RT_TRY(rt_layout_join(job->layout, label, job->holdings, &job->out->arena, &entry, err));
-    return rt_catalog_add_borrowed(job->out, label, entry, NULL, err);
+    RT_TRY(rt_label_copy(&job->out->arena, label, &own, err));
+    RT_TRY(rt_layout_join(job->layout, &own, job->holdings, &job->out->arena, &entry, err));
+    return rt_catalog_share(job->out, entry, err);
 }
 
 static rt_status place_scale(assembly *job, const rt_placement *place, rt_entry *scale,

@@ -128,7 +128,7 @@ static rt_status add_tensors(rt_side *side, const rt_map *places, rt_error *err)
         const rt_entry *local = rt_catalog_find(side->state.catalog, slot->name);
         const rt_place *place = rt_map_get(places, slot->name);
         RT_TRY(place ? add_placed(side, local, place, err)
-                     : rt_catalog_add_borrowed(own, &local->label, local, NULL, err));
+                     : rt_catalog_add_borrowed(own, &local->label, local, err));
     }
     return RT_OK;
 }

@@ -128,7 +128,7 @@ static rt_status add_stored(const module *model, const char *name, const rt_torc
         return RT_ERR_NOMEM;
     rt_entry *entry = rt_map_get(&model->owners, view);
     if (entry)
-        return rt_catalog_add_borrowed(catalog, &(rt_label){name}, entry, NULL, err);
+        return rt_catalog_add_borrowed(catalog, &(rt_label){name}, entry, err);
     RT_TRY(rt_catalog_add(catalog, &(rt_label){name}, tensor->dtype, tensor->ndim, tensor->shape,
                           &entry, err));
     return rt_entry_add_piece(&catalog->arena, entry, NULL, NULL, &tensor->view, 0, err);
@@ -173,7 +173,7 @@ static rt_status add_aliases(rt_catalog *catalog, const rt_node *shared, rt_erro
     for (size_t i = 0; read_alias(shared, i, &alias, &name); i++) {
         const rt_entry *owner = rt_catalog_find(catalog, name);
         if (owner && !rt_catalog_find(catalog, alias))
-            RT_TRY(rt_catalog_add_borrowed(catalog, &(rt_label){alias}, owner, NULL, err));
+            RT_TRY(rt_catalog_add_borrowed(catalog, &(rt_label){alias}, owner, err));
     }
     return RT_OK;
 }
