@@ -12,10 +12,9 @@ static const command commands[] = {
      "  retensor inspect ranks/ --json\n",
      run_inspect},
     {"convert", CONVERT, 2, "SRC DST", "Cast, split, reshard or merge a checkpoint, in one pass",
-     "SRC is a file or a folder. A DST such as model.safetensors is one file; any other name is a\n"
-     "folder, in Hugging Face's form or, with --tp or --layout, of rank files. Options apply in "
-     "this\n"
-     "order: select, include and exclude, rename, rules, dtype, layout.\n"
+     "SRC is a file or a folder. A DST such as model.safetensors is one file; any other\n"
+     "name is a folder, in Hugging Face's form or, with --tp or --layout, of rank files.\n"
+     "Options apply in this order: select, include and exclude, rename, rules, dtype, layout.\n"
      "\n"
      "Examples:\n"
      "  retensor convert model/ model-bf16/ --dtype bf16 --keep-dtype '*norm*'\n"

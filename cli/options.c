@@ -161,8 +161,7 @@ static const option *find_option(const command *chosen, const char *word)
     return NULL;
 }
 
-/* KB, MB and so on are powers of 1000, as on the Hugging Face hub; KiB and MiB are powers of 1024.
- */
+/* KB and MB are powers of 1000, as on the Hugging Face hub; KiB and MiB are powers of 1024. */
 static double unit_size(const char *unit)
 {
     static const char prefixes[] = "KMGT";

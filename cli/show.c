@@ -12,12 +12,9 @@ phrase show_size(uint64_t bytes)
     int unit = 0;
     for (; size >= 999.5; unit++)
         size /= 1000;
+    int decimals = unit ? (size < 99.95) + (size < 9.995) : 0; /* For three digits. */
     phrase shown;
-    snprintf(shown.text, sizeof shown.text, "%.*f %s",
-             !unit || size >= 99.95 ? 0
-             : size >= 9.995        ? 1
-                                    : 2,
-             size, units[unit]);
+    snprintf(shown.text, sizeof shown.text, "%.*f %s", decimals, size, units[unit]);
     return shown;
 }
 

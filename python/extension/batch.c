@@ -46,8 +46,7 @@ static bool describe(reader *read, PyObject *object, rt_dl_tensor *out)
 }
 
 /* Returns an object, and starts fetching later ones, since cache misses take most of the time. A
- * PyTorch tensor's first field points to its description; a wrong guess only wastes the prefetch.
- */
+ * PyTorch tensor's first field points to its description; a wrong guess does no harm. */
 static PyObject *object_at(const batch *list, size_t index)
 {
     PyObject *const *objects = PySequence_Fast_ITEMS(list->objects) + index;

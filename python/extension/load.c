@@ -152,8 +152,7 @@ static bool add_children(rt_tree *parent, PyObject *object)
     return ok;
 }
 
-/* Text comes as bytes, and an integer as a bytearray, since its leaf needs an int64_t to point to.
- */
+/* Text comes as bytes, and an integer as a bytearray, since its leaf must point to an int64_t. */
 static rt_leaf leaf_of(PyObject *object)
 {
     static const rt_leaf_type other = {"Python object"};

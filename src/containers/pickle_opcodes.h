@@ -1,5 +1,4 @@
-/* The opcodes that Python writes at protocols 2 to 5, under the names that pickletools gives them.
- */
+/* The opcodes that Python writes at protocols 2 to 5, under their names in pickletools. */
 #ifndef RT_CONTAINERS_PICKLE_OPCODES_H
 #define RT_CONTAINERS_PICKLE_OPCODES_H
 

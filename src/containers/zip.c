@@ -110,8 +110,7 @@ static rt_status find_directory(rt_zip *zip, directory *out, rt_error *err)
     return RT_OK;
 }
 
-/* Each extra field is an id, a size and its bytes. A zip64 one has only the numbers that need it.
- */
+/* Each extra field is an id, a size and its bytes. A zip64 one has only the large numbers. */
 static void widen(rt_zip_member *member, const unsigned char *extra, size_t size)
 {
     uint64_t *numbers[] = {&member->size, &member->stored_size, &member->header_offset};

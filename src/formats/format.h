@@ -49,6 +49,7 @@ rt_status rt_format_read_draft(rt_catalog *catalog, const char *path, rt_catalog
 rt_status rt_format_choose(const char *destination, const char *requested, const char *source,
                            const rt_format **format, bool *is_folder, rt_error *err);
 
+/* Whether a file of this name is part of a checkpoint in some form. */
 bool rt_format_owns(const char *file_name);
 
 /* The form that most of a folder's entries belong to; NULL if none belongs to any. */

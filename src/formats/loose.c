@@ -64,8 +64,8 @@ static rt_status check_numbered(const rt_listing *files, rt_error *err)
         const char *before = files->items[i - 1].name, *after = files->items[i].name;
         if (differing_number(before, after) < 0)
             return rt_fail(err, RT_ERR_FORMAT,
-                           "%s: cannot tell the order of the ranks: %s and %s do not differ by a "
-                           "number",
+                           "%s: cannot tell the order of the ranks: "
+                           "%s and %s do not differ by a number",
                            files->path, before, after);
     }
     return RT_OK;
@@ -158,7 +158,7 @@ static bool shard_numbers(const char *name, long *number, long *total)
         start--;
     *number = strtol(start, NULL, 10);
     *total = strtol(of + 4, NULL, 10);
-    return start<of && * total> 0;
+    return start != of && *total > 0;
 }
 
 static bool is_shard_run(const rt_listing *files, long *total)

@@ -67,8 +67,8 @@ static rt_status check_count(const rt_listing *files, const rt_catalog *first, w
         return RT_OK;
     return rt_fail(err, RT_ERR_FORMAT,
                    "%s: tensor '%s' has %" PRId64 " of the %" PRId64
-                   " rows that params.json gives it, but the folder has %zu such file%s; is a rank "
-                   "missing?",
+                   " rows that params.json gives it, but the folder has %zu such file%s; "
+                   "is a rank missing?",
                    first->origin.path, FIRST_QUERY, queries->shape[0], width.queries, files->count,
                    count == 1 ? "" : "s");
 }

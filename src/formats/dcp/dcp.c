@@ -56,8 +56,8 @@ static rt_status find_rank_metadata(const rt_listing *folder, rt_catalog *catalo
     if (!out->count)
         return rt_fail(err, RT_ERR_FORMAT,
                        "%s: the hidden file .metadata is missing, and nothing else names the "
-                       "tensors in the .distcp files; `cp *` skips it, and an unfinished save has "
-                       "none",
+                       "tensors in the .distcp files; "
+                       "`cp *` skips it, and an unfinished save has none",
                        folder->path);
     for (int rank = 0, named; rank < catalog->origin.rank_count; rank++) {
         if ((size_t)rank == out->count ||

@@ -1,10 +1,10 @@
 /* One metadata file, parsed:
  *
  *   state_dict_metadata  name -> BytesStorageMetadata
- *                              | TensorStorageMetadata {properties, size, chunks: [{offsets,
- * sizes}]} storage_data         MetadataIndex {fqn, offset} -> {relative_path, offset, length}
- *   planner_data         name -> the keys that were joined to make it
- */
+ *                              | TensorStorageMetadata {properties, size, chunks}
+ *   each chunk           {offsets, sizes}
+ *   storage_data         MetadataIndex {fqn, offset} -> {relative_path, offset, length}
+ *   planner_data         name -> the keys that were joined to make it */
 #ifndef RT_FORMATS_DCP_METADATA_H
 #define RT_FORMATS_DCP_METADATA_H
 

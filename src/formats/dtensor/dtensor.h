@@ -1,6 +1,5 @@
 /* One torch.save file for each rank, whose tensors are DTensors or ShardedTensors. Both kinds carry
- * their full size and their own place in it, so a file's name only helps to find what is missing.
- */
+ * their full size and their own place in it, so names only help to find a missing file. */
 #ifndef RT_FORMATS_DTENSOR_DTENSOR_H
 #define RT_FORMATS_DTENSOR_DTENSOR_H
 

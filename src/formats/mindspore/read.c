@@ -100,8 +100,8 @@ static rt_status read_trailer(reader *in, rt_wire rest, bool *found, rt_error *e
         return RT_OK;
     if (size < sizeof bytes)
         return rt_fail(err, RT_ERR_FORMAT,
-                       "%s: truncated: the file ends inside its checksum; the download or copy is "
-                       "incomplete",
+                       "%s: truncated: the file ends inside its checksum; "
+                       "the download or copy is incomplete",
                        in->path);
     if (rt_load_le(bytes + mark, 6))
         return rt_fail(err, RT_ERR_CORRUPT, "%s: checksum failed: the stored CRC-32 is damaged",

@@ -25,8 +25,7 @@ bool rt_npy_claims(const unsigned char *head, size_t size)
     return size >= MAGIC_SIZE && memcmp(head, MAGIC, MAGIC_SIZE) == 0;
 }
 
-/* The functions below move `*at` through terminated text, and give false if it is not as expected.
- */
+/* These move `*at` through terminated text, and give false if it is not as expected. */
 
 static bool take(const char **at, const char *word)
 {

@@ -117,8 +117,8 @@ static rt_status check_one_set(const rank_set *set, rt_error *err)
                            odd->file->path, usual->file->name);
         if (strcmp(odd->set, usual->set) != 0 || odd->rank_count != usual->rank_count)
             return rt_fail(err, RT_ERR_FORMAT,
-                           "%s: belongs to another set (%s) than %s (%s); they are from different "
-                           "saves",
+                           "%s: belongs to another set (%s) than %s (%s); "
+                           "they are from different saves",
                            odd->file->path, odd->set, usual->file->name, usual->set);
     }
     return RT_OK;

@@ -116,8 +116,8 @@ static rt_status attach_data(reader *in, rt_error *err)
     }
     if (reached != size)
         return rt_fail(err, RT_ERR_FORMAT,
-                       "%s: %" PRIu64
-                       " bytes follow the last tensor; was a download resumed wrongly?",
+                       "%s: %" PRIu64 " bytes follow the last tensor; "
+                       "was a download resumed wrongly?",
                        in->path, size - reached);
     return RT_OK;
 }

@@ -74,9 +74,7 @@ static bool to_bytes(const rt_node *count, uint64_t width, uint64_t *out)
            !rt_mul_overflows((uint64_t)count->integer, width, out);
 }
 
-/* The id is ("storage", class, key, device, count), and then perhaps (key, offset, count) of a
- * view.
- */
+/* Reads ("storage", class, key, device, count), then perhaps a view's (key, offset, count). */
 bool rt_torch_storage_id(const rt_node *node, rt_storage_id *out)
 {
     const rt_node *id = rt_node_is(node, RT_NODE_PERSISTENT) ? node->id : NULL;

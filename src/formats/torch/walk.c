@@ -164,8 +164,7 @@ static rt_status keep_traits(walker *w, const rt_node *node, rt_entry *entry, rt
 }
 
 /* A tensor of a kind that is not read, such as an optimizer's sparse state, stops only the jobs
- * that keep it. A flat file in a folder is refused at once, since an index would only miss the
- * tensor. */
+ * that keep it. A flat file in a folder is refused at once, or an index would just miss it. */
 static rt_status put_off_refusal(walker *w, const rt_label *label, rt_status status,
                                  const rt_error *cause, rt_error *err)
 {
@@ -406,8 +405,8 @@ static rt_status report_hidden_tensors(walker *w, bool is_whole_file, rt_error *
                        "as '%s' (%s); save a dict of tensors instead",
                        w->survey.path, first->name, holder);
     return rt_notes_add(&w->catalog->notes, err,
-                        "%s: %zu tensor%s left out, being inside other Python objects such as '%s' "
-                        "(%s)",
+                        "%s: %zu tensor%s left out, "
+                        "being inside other Python objects such as '%s' (%s)",
                         w->survey.path, count, count == 1 ? " is" : "s are", first->name, holder);
 }
 
