@@ -49,10 +49,10 @@ rt_status rt_output_assign(rt_output_file *file, rt_entry *entry, const rt_shard
     return rt_list_push(&file->tensors, tensor, err);
 }
 
-rt_status rt_output_add_lone_file(rt_output *output, rt_error *err)
+rt_status rt_output_add_whole_file(rt_output *output, const char *name, rt_error *err)
 {
     rt_output_file *file;
-    RT_TRY(rt_output_add_file(output, NULL, &file, err));
+    RT_TRY(rt_output_add_file(output, name, &file, err));
     for (size_t i = 0; i < output->target->entries.count; i++)
         RT_TRY(rt_output_assign(file, output->target->entries.items[i], NULL, err));
     return RT_OK;

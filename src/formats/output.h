@@ -46,7 +46,7 @@ struct rt_output {
 rt_status rt_output_arrange(rt_output *output, const rt_format *format, rt_error *err);
 void rt_output_free(rt_output *output);
 
-/* For formats. */
+/* For formats. A NULL `name` is the destination itself. */
 
 rt_status rt_output_add_file(rt_output *output, const char *name, rt_output_file **out,
                              rt_error *err);
@@ -56,8 +56,8 @@ rt_status rt_output_add_text(rt_output *output, const char *name, const rt_text 
 
 rt_status rt_output_assign(rt_output_file *file, rt_entry *entry, const rt_shard *shard,
                            rt_error *err);
-/* Adds the lone file, with every tensor. */
-rt_status rt_output_add_lone_file(rt_output *output, rt_error *err);
+/* Adds a file with every tensor. */
+rt_status rt_output_add_whole_file(rt_output *output, const char *name, rt_error *err);
 /* Assigns each tensor's shards under the layout to the output's first files, one for each rank. */
 rt_status rt_output_assign_ranks(rt_output *output, rt_error *err);
 /* Adds those files first, as rank-00000-of-00004.ENDING and so on. `ending` has its dot. */

@@ -235,19 +235,16 @@ static rt_status sort_metadata(writer *out, rt_error *err)
 static rt_status add_files(rt_output *output, rt_error *err)
 {
     if (!output->is_folder)
-        return rt_output_add_lone_file(output, err);
-    rt_output_file *file = NULL;
-    int rank = 0;
-    do {
+        return rt_output_add_whole_file(output, NULL, err);
+    if (!output->layout)
+        return rt_output_add_whole_file(output, "rank_0/checkpoint_0.ckpt", err);
+    for (int rank = 0; rank < rt_layout_rank_count(output->layout); rank++) {
         char name[64];
+        rt_output_file *file;
         snprintf(name, sizeof name, "rank_%d/checkpoint_%d.ckpt", rank, rank);
         RT_TRY(rt_output_add_file(output, name, &file, err));
-    } while (++rank < rt_layout_rank_count(output->layout));
-    if (output->layout)
-        return rt_output_assign_ranks(output, err);
-    for (size_t i = 0; i < output->target->entries.count; i++)
-        RT_TRY(rt_output_assign(file, output->target->entries.items[i], NULL, err));
-    return RT_OK;
+    }
+    return rt_output_assign_ranks(output, err);
 }
 
 static rt_status note_shortcomings(const writer *out, rt_error *err)

@@ -182,19 +182,12 @@ static rt_status build_files(rt_output *output, bool sealing, rt_error *err)
 }
 
 /* No loader reads shards of .npz files, so a folder has only one. */
-static rt_status add_model_file(rt_output *output, rt_error *err)
-{
-    rt_output_file *file;
-    RT_TRY(rt_output_add_file(output, output->is_folder ? "model.npz" : NULL, &file, err));
-    for (size_t i = 0; i < output->target->entries.count; i++)
-        RT_TRY(rt_output_assign(file, output->target->entries.items[i], NULL, err));
-    return RT_OK;
-}
-
 static rt_status arrange(rt_output *output, rt_error *err)
 {
-    RT_TRY(output->layout ? rt_output_add_rank_files(output, ".npz", err)
-                          : add_model_file(output, err));
+    if (output->layout)
+        RT_TRY(rt_output_add_rank_files(output, ".npz", err));
+    else
+        RT_TRY(rt_output_add_whole_file(output, output->is_folder ? "model.npz" : NULL, err));
     RT_TRY(build_files(output, false, err));
     RT_TRY(rt_output_drop_metadata(output, "npz", err));
     return rt_output_drop_values(output, "npz", err);

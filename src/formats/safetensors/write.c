@@ -172,7 +172,7 @@ rt_status rt_safetensors_arrange(rt_output *output, rt_error *err)
     else if (output->is_folder)
         RT_TRY(rt_hub_arrange(output, stem ? stem : "model", ".safetensors", err));
     else
-        RT_TRY(rt_output_add_lone_file(output, err));
+        RT_TRY(rt_output_add_whole_file(output, NULL, err));
     for (size_t i = 0; i < output->files.count; i++) {
         if (!output->files.items[i]->copy_of)
             RT_TRY(arrange_file(output, output->files.items[i], err));

@@ -85,7 +85,7 @@ static rt_status arrange(rt_output *output, rt_error *err)
     else if (output->is_folder)
         RT_TRY(rt_hub_arrange(output, stem ? stem : "pytorch_model", ".bin", err));
     else
-        RT_TRY(rt_output_add_lone_file(output, err));
+        RT_TRY(rt_output_add_whole_file(output, NULL, err));
     for (size_t i = 0; i < output->files.count; i++) {
         rt_output_file *file = output->files.items[i];
         rt_torch_save save = describe(output, file);
