@@ -510,3 +510,19 @@ rt_status rt_pickle_parse(rt_arena *arena, const void *bytes, size_t size, const
     free((void *)m.memo.items);
     return status;
 }
+
+rt_status rt_pickle_read(rt_arena *arena, rt_file *file, uint64_t offset, size_t size,
+                         const rt_node **root, size_t *used, rt_error *err)
+{
+    if (used)
+        *used = 0;
+    void *bytes = rt_alloc(size, 1, err);
+    rt_status status = bytes ? rt_file_read(file, offset, bytes, size, err) : RT_ERR_NOMEM;
+    if (status == RT_OK) {
+        status = rt_pickle_parse(arena, bytes, size, root, used, err);
+        if (status != RT_OK)
+            rt_error_prefix(err, "%s: ", rt_file_name(file));
+    }
+    free(bytes);
+    return status;
+}

@@ -3,6 +3,7 @@
 #ifndef RT_CONTAINERS_PICKLE_H
 #define RT_CONTAINERS_PICKLE_H
 
+#include "base/file.h"
 #include "base/map.h"
 #include "base/memory.h"
 
@@ -58,6 +59,9 @@ struct rt_node {
  * than `size` if the pickle merely goes on. Messages name no file. */
 rt_status rt_pickle_parse(rt_arena *arena, const void *bytes, size_t size, const rt_node **root,
                           size_t *used, rt_error *err);
+/* The same for a range of a file, which messages name. */
+rt_status rt_pickle_read(rt_arena *arena, rt_file *file, uint64_t offset, size_t size,
+                         const rt_node **root, size_t *used, rt_error *err);
 
 /* Each function below takes NULL, or a node of the wrong kind, and answers NULL, false or nothing.
  * So calls can be chained, and checked once. */

@@ -31,17 +31,10 @@ rt_status rt_zip_enrol(rt_zip *zip, rt_catalog *catalog, rt_error *err)
 static rt_status visit_members(const archive *known, const rt_zip *zip, rt_zip_member_fn visit,
                                void *context, rt_error *err)
 {
-    uint64_t room = zip->size;
     for (size_t i = 0; i < zip->count && i < known->count; i++) {
         const rt_zip_member *member = &zip->members[i];
         if (!member->crc || (known->storages[i] && known->storages[i]->piece_bytes))
             continue;
-        /* Members that share their bytes would make the work grow with the square of the size. */
-        if (member->stored_size > room)
-            return rt_fail(err, RT_ERR_FORMAT,
-                           "%s: the zip archive is damaged: its members do not fit in it",
-                           rt_file_name(zip->file));
-        room -= member->stored_size;
         RT_TRY(visit(context, zip, member, err));
     }
     return RT_OK;

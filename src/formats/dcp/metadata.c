@@ -58,29 +58,13 @@ static rt_status index_key_paths(rt_dcp_metadata *metadata, const rt_node *paths
     return RT_OK;
 }
 
-static rt_status parse(rt_file *file, rt_arena *arena, const rt_node **root, rt_error *err)
-{
-    size_t size = rt_file_size(file);
-    RT_TRY(
-        rt_limit_check(err, RT_LIMIT_PICKLE, size, "%s: has %zu bytes", rt_file_name(file), size));
-    void *bytes = rt_alloc(size, 1, err);
-    if (!bytes)
-        return RT_ERR_NOMEM;
-    rt_status status = rt_file_read(file, 0, bytes, size, err);
-    if (status == RT_OK) {
-        status = rt_pickle_parse(arena, bytes, size, root, NULL, err);
-        if (status != RT_OK)
-            rt_error_prefix(err, "%s: ", rt_file_name(file));
-    }
-    free(bytes);
-    return status;
-}
-
 rt_status rt_dcp_metadata_read(rt_file *file, rt_dcp_metadata *out, rt_error *err)
 {
     *out = (rt_dcp_metadata){rt_file_name(file)};
     const rt_node *root;
-    RT_TRY(parse(file, &out->arena, &root, err));
+    size_t size = rt_file_size(file);
+    RT_TRY(rt_limit_check(err, RT_LIMIT_PICKLE, size, "%s: has %zu bytes", out->path, size));
+    RT_TRY(rt_pickle_read(&out->arena, file, 0, size, &root, NULL, err));
     const rt_node *storage = rt_node_field(root, "storage_data");
     out->items = rt_node_dict(rt_node_field(root, "state_dict_metadata"));
     if (!out->items || !rt_node_dict(storage))

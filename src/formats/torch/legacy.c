@@ -31,22 +31,6 @@ bool rt_torch_is_legacy(const unsigned char *head, size_t size)
            memcmp(head + at, magic, sizeof magic - 1) == 0;
 }
 
-static rt_status try_pickle(const reader *in, size_t size, const rt_node **out, size_t *used,
-                            rt_error *err)
-{
-    void *bytes = rt_alloc(size, 1, err);
-    *used = 0;
-    rt_status status =
-        bytes ? rt_file_read(in->archive->file, in->at, bytes, size, err) : RT_ERR_NOMEM;
-    if (status == RT_OK) {
-        status = rt_pickle_parse(&in->archive->arena, bytes, size, out, used, err);
-        if (status != RT_OK)
-            rt_error_prefix(err, "%s: ", rt_file_name(in->archive->file));
-    }
-    free(bytes);
-    return status;
-}
-
 /* Only parsing a pickle tells its length, so this tries ever more of the file. */
 static rt_status next_pickle(reader *in, const rt_node **out, rt_error *err)
 {
@@ -54,7 +38,8 @@ static rt_status next_pickle(reader *in, const rt_node **out, rt_error *err)
     for (uint64_t guess = FIRST_GUESS;; guess *= 8) {
         guess = RT_MIN(guess, limit);
         size_t size = RT_MIN(guess, in->end - in->at), used;
-        rt_status status = try_pickle(in, size, out, &used, err);
+        rt_status status =
+            rt_pickle_read(&in->archive->arena, in->archive->file, in->at, size, out, &used, err);
         if (status == RT_OK) {
             in->at += used;
             in->archive->pickle_size += used;
