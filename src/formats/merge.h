@@ -2,7 +2,6 @@
 #ifndef RT_FORMATS_MERGE_H
 #define RT_FORMATS_MERGE_H
 
-#include "base/folder.h"
 #include "catalog/catalog.h"
 
 /* Set `catalog`, leave the rest zero, and end with rt_merge_free(). */
@@ -29,11 +28,5 @@ rt_status rt_merge_tie_twins(rt_catalog *catalog, rt_error *err);
 /* The first tensor whose pieces are too few to cover it, or NULL. Only the planner proves that the
  * others are covered; this is for readers that can name what is missing. */
 const rt_entry *rt_merge_find_short(const rt_catalog *catalog);
-
-/* Notes a finished model that lies in `folder` beside `taken`, which is what is read instead. */
-rt_status rt_note_other_model(const rt_listing *folder, const char *taken, rt_catalog *catalog,
-                              rt_error *err);
-/* Notes that the options' layout, if there is one, has nothing to add. */
-rt_status rt_note_unused_layout(rt_catalog *catalog, rt_error *err);
 
 #endif

@@ -158,6 +158,15 @@ def test_whole_tensors_on_every_rank_get_a_warning(tmp_path):
     assert "note" not in merge(save_ranks(tmp_path / "sliced", split(model, items)), strategy)[1]
 
 
+def test_a_model_beside_the_rank_folders_gets_a_note(tmp_path):
+    strategy, source = write_strategy(tmp_path / "s.ckpt", ROWS), tmp_path / "source"
+    save_ranks(source, split({"w": W}, ROWS))
+    support.save(source / "model.safetensors", {"w": W + 1})
+    tensors, message = merge(source, strategy)
+    assert_same(tensors, {"w": W})
+    assert "the save in rank_N/ is read, and not model.safetensors" in message
+
+
 def test_merging_to_a_folder_and_replacing_it(tmp_path):
     strategy = write_strategy(tmp_path / "s.ckpt", ROWS)
     source = save_ranks(tmp_path / "source", split({"w": W}, ROWS), append_dict={"note": "hi"})

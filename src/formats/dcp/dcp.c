@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "formats/loose.h"
 #include "formats/merge.h"
+#include "formats/unused.h"
 #include "layout/layout.h"
 
 #include <string.h>

@@ -9,6 +9,7 @@
 #include "formats/loose.h"
 #include "formats/merge.h"
 #include "formats/safetensors/safetensors.h"
+#include "formats/unused.h"
 #include "layout/layout.h"
 
 #include <stdio.h>

@@ -6,7 +6,7 @@
 #include "base/system.h"
 #include "formats/deepspeed/zero.h"
 #include "formats/loose.h"
-#include "formats/merge.h"
+#include "formats/unused.h"
 
 #include <errno.h>
 #include <limits.h>

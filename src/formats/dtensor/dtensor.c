@@ -8,6 +8,7 @@
 #include "formats/dtensor/rank.h"
 #include "formats/loose.h"
 #include "formats/merge.h"
+#include "formats/unused.h"
 
 #include <string.h>
 

@@ -4,7 +4,7 @@
 #include "base/names.h"
 #include "base/numbers.h"
 #include "formats/loose.h"
-#include "formats/merge.h"
+#include "formats/unused.h"
 #include "layout/layout.h"
 
 #include <ctype.h>

@@ -3,8 +3,8 @@
 
 #include "base/names.h"
 #include "base/numbers.h"
-#include "formats/merge.h"
 #include "formats/safetensors/safetensors.h"
+#include "formats/unused.h"
 
 #include <string.h>
 
