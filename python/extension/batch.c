@@ -24,7 +24,7 @@ typedef struct reader {
     const exchange_table *table;
 } reader;
 
-static bool unreachable(const char *reason)
+static bool out_of_reach(const char *reason)
 {
     PyErr_SetString(PyExc_BufferError, reason);
     return false;
@@ -41,7 +41,7 @@ static bool describe(reader *read, PyObject *object, rt_dl_tensor *out)
             read->table = read->table->previous;
     }
     if (!read->table || !read->table->describe || read->table->describe(object, out) != 0)
-        return unreachable("the tensor cannot be described by DLPack");
+        return out_of_reach("the tensor cannot be described by DLPack");
     return true;
 }
 
@@ -65,7 +65,7 @@ static PyObject *object_at(const batch *list, size_t index)
 static bool lacks_bit(PyObject *object, PyObject *test)
 {
     SCOPED PyObject *answer = PyObject_CallMethodNoArgs(object, test);
-    return answer == Py_False || unreachable("the tensor has a lazy sign");
+    return answer == Py_False || out_of_reach("the tensor has a lazy sign");
 }
 
 static bool is_complex(const rt_tensor *tensor)
@@ -90,7 +90,7 @@ static bool borrow_all(batch *list)
             return false;
         rt_status status = rt_tensor_wrap_dlpack(&description, NULL, &list->tensors[i], &err);
         if (status != RT_OK)
-            return status == RT_ERR_NOMEM ? succeeded(status, &err) : unreachable(err.message);
+            return status == RT_ERR_NOMEM ? succeeded(status, &err) : out_of_reach(err.message);
         list->dtypes[i] = description.dtype;
         if (!lacks_bit(object, is_neg) ||
             (is_complex(list->tensors[i]) && !lacks_bit(object, is_conj)))

@@ -57,14 +57,20 @@ bool read_dtype(PyObject *options, const char *key, rt_dtype *out);
 bool read_layout(PyObject *options, const char *key, const rt_layout **out);
 bool read_convert_options(PyObject *options, job *work, rt_convert_opts *out);
 
-/* checkpoint.c: handles are capsules. The `as_` functions are for PyArg_ParseTuple's "O&". */
+/* values.c: here and below, the `as_` functions are for PyArg_ParseTuple's "O&". */
+
+int as_ints(PyObject *bytes, void *out); /* An rt_ints, on the bytes of an int64 array. */
+PyObject *new_text(const char *text);    /* None for NULL. Keeps bytes that are not UTF-8. */
+PyObject *new_shape(int ndim, const int64_t *shape);
+PyObject *new_lines(const char *const *lines, size_t count);
+/* Takes over `item`. If that is NULL, drops the tuple. */
+void set_item(PyObject **tuple, size_t index, PyObject *item);
+
+/* checkpoint.c: handles are capsules. */
 
 int as_layout(PyObject *capsule, void *layout);
 int as_checkpoint(PyObject *capsule, void *checkpoint);
 PyObject *new_layout(rt_layout *layout); /* Takes it over. */
-PyObject *new_shape(int ndim, const int64_t *shape);
-PyObject *new_text(const char *text); /* None for NULL. Keeps bytes that are not UTF-8. */
-PyObject *new_lines(const char *const *lines, size_t count);
 PyObject *py_open_layout(PyObject *module, PyObject *path);
 PyObject *py_parse_layout(PyObject *module, PyObject *bytes);
 PyObject *py_rank_count(PyObject *module, PyObject *capsule);

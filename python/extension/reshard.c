@@ -13,17 +13,6 @@ typedef struct reshard_object {
     bool is_running;
 } reshard_object;
 
-/* From the bytes of an int64 array. */
-static int as_ints(PyObject *bytes, void *out)
-{
-    char *items;
-    Py_ssize_t size;
-    if (PyBytes_AsStringAndSize(bytes, &items, &size) < 0)
-        return false;
-    *(rt_ints *)out = (rt_ints){(const int64_t *)(void *)items, (size_t)size / sizeof(int64_t)};
-    return true;
-}
-
 /* A name, a full shape, and a tuple of each dimension's runs. */
 static bool read_place(PyObject *item, rt_place *place)
 {

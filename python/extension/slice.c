@@ -1,15 +1,5 @@
-/* Slicing and merging. Lists of integers come as the bytes of int64 arrays. */
+/* Slicing and merging.  */
 #include "extension.h"
-
-static int as_ints(PyObject *bytes, void *out)
-{
-    const char *data;
-    Py_ssize_t size;
-    if (!PyArg_Parse(bytes, "y#", &data, &size))
-        return false;
-    *(rt_ints *)out = (rt_ints){(const int64_t *)data, (size_t)size / sizeof(int64_t)};
-    return true;
-}
 
 static int as_optional_layout(PyObject *object, void *out)
 {

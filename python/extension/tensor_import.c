@@ -27,7 +27,7 @@ static rt_tensor *from_capsule(PyObject *capsule)
 }
 
 /* PyTorch exports a lazily negated tensor without its sign. */
-static bool refuse_lazy_sign(PyObject *object)
+static bool check_sign(PyObject *object)
 {
     if (!PyObject_HasAttrString(object, "is_neg"))
         return true;
@@ -127,7 +127,7 @@ rt_tensor *import_tensor(PyObject *object)
     if (Py_IS_TYPE(object, &tensor_type))
         return rt_tensor_retain(((tensor_object *)object)->tensor);
     if (PyObject_HasAttrString(object, "__dlpack__"))
-        return refuse_lazy_sign(object) ? from_dlpack(object) : NULL;
+        return check_sign(object) ? from_dlpack(object) : NULL;
     if (PyObject_CheckBuffer(object))
         return from_buffer(object);
     PyErr_Format(PyExc_TypeError, "%s is no tensor: it has neither __dlpack__ nor a buffer",
