@@ -1,4 +1,4 @@
-"""The exceptions for the library's statuses."""
+"""The exceptions, and how the library's statuses become them."""
 
 import errno
 import re
@@ -49,3 +49,12 @@ def from_status(status: int, os_error: int, message: bytes) -> Exception:
     if status == _IO and os_error:
         return OSError(os_error, text)
     return _BY_STATUS.get(status, RuntimeError)(text)
+
+
+def unknown_leaf(leaf: object, accepted: str | None) -> ValueError:
+    """The error that PyTorch gives, word for word, since callers match it."""
+    kind = f"{type(leaf).__module__}.{type(leaf).__qualname__}".removeprefix("builtins.")
+    advice = f". Accepted types: {accepted}, or lists/tuples of them" if accepted else ""
+    return ValueError(
+        f"Auto nesting doesn't know how to process an input object of type {kind}{advice}"
+    )

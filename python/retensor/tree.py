@@ -14,6 +14,7 @@ from typing import Any
 from . import _core
 from ._containers import children_of, classify, register
 from ._core import Structure
+from ._errors import unknown_leaf
 
 __all__ = [
     "HOLE",
@@ -114,19 +115,10 @@ def nested_map(
         kind: type = type(node)
         if node is None or classify(kind):
             return False
-        raise _unknown_leaf(node, condition_msg)
+        raise unknown_leaf(node, condition_msg)
 
     def apply(tree: Any) -> Any:
         leaves, structure = flatten(tree, is_leaf)
         return structure.unflatten(builtins.map(fn, leaves))
 
     return apply
-
-
-def _unknown_leaf(leaf: Any, accepted: str | None) -> ValueError:
-    """The error that PyTorch gives, word for word, since callers match it."""
-    kind = f"{type(leaf).__module__}.{type(leaf).__qualname__}".removeprefix("builtins.")
-    advice = f". Accepted types: {accepted}, or lists/tuples of them" if accepted else ""
-    return ValueError(
-        f"Auto nesting doesn't know how to process an input object of type {kind}{advice}"
-    )

@@ -9,7 +9,8 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from .. import tree
-from ._engine import PLAIN_TYPES, Copies, collector_paused, is_ordinary
+from ._engine import PLAIN_TYPES, Copies, is_ordinary
+from ._pauses import collector_paused
 from ._replace import Census, Changes, Policy, choose_policy, policy_for
 from ._ties import find_owners, view_like
 

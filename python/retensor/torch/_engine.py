@@ -1,7 +1,6 @@
 """Copies between PyTorch's tensors: by the engine where it can reach them, or else by PyTorch."""
 
 import contextlib
-import gc
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
@@ -76,18 +75,6 @@ def make_plan(
         return _core.Plan(kind, sources, targets, options)
     except (ValueError, NotImplementedError):
         return None
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """For work whose thousands of short-lived tensor objects would start full collections."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def mark_written(tensors: Iterable[Tensor]) -> None:

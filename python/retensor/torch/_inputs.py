@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import tree
+from .._errors import unknown_leaf
 from ._convert import Device, M, convert_module, resolve_device
 from ._engine import PLAIN_TYPES, Copies, is_ordinary
 
@@ -18,7 +19,7 @@ def _tensors_in(inputs: Any, accepted: str | None) -> tuple[list[Tensor], tree.S
     leaves, structure = tree.flatten(inputs)
     for leaf in leaves:
         if not isinstance(leaf, Tensor):
-            raise tree._unknown_leaf(leaf, accepted)
+            raise unknown_leaf(leaf, accepted)
     return leaves, structure
 
 

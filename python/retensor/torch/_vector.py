@@ -8,17 +8,8 @@ from torch import Tensor
 
 from .. import _core
 from .._errors import MismatchError
-from ._engine import (
-    Copies,
-    PlanKind,
-    collector_paused,
-    cut,
-    is_watched,
-    make_plan,
-    mark_written,
-    reach,
-    tensor_list,
-)
+from ._engine import Copies, PlanKind, cut, is_watched, make_plan, mark_written, reach, tensor_list
+from ._pauses import collector_paused
 
 
 def _gather(tensors: list[Tensor], sources: _core.Batch, length: int) -> Tensor:
