@@ -1,6 +1,7 @@
 """convert_module, to_empty and load_into, each beside PyTorch's own."""
 
 import json
+import signal
 import weakref
 
 import pytest
@@ -329,3 +330,47 @@ def test_dtensors_load_their_own_shards(tmp_path):
 def test_fsdp_starts_from_meta(tmp_path):
     state = nn.Sequential(nn.Linear(5, 7), nn.Tanh(), nn.Linear(7, 3)).state_dict()
     run_ranks(2, "package_ranks.start_fsdp_from_meta", save(state, tmp_path / "w.safetensors"))
+
+
+@pytest.fixture
+def interrupt_after(monkeypatch):
+    """Has Ctrl-C arrive as each call of a function returns."""
+
+    def arrange(owner, name):
+        original = getattr(owner, name)
+
+        def interrupted(*args):
+            original(*args)
+            signal.raise_signal(signal.SIGINT)
+
+        monkeypatch.setattr(owner, name, interrupted)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield arrange
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+
+
+def test_ctrl_c_never_leaves_half_a_conversion(interrupt_after):
+    model = nn.Linear(2, 2)
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.ones(2)).sum().backward()
+    optimizer.step()
+    interrupt_after(torch.utils, "swap_tensors")
+    with pytest.raises(KeyboardInterrupt):
+        rt.convert_module(model, torch.float64, policy="swap", optimizer=optimizer)
+    for param in model.parameters():
+        assert param.dtype == param.grad.dtype == optimizer.state[param]["exp_avg"].dtype
+        assert param.dtype == torch.float64
+
+
+class LoadsItself(nn.Linear):
+    def _load_from_state_dict(self, *args):
+        super()._load_from_state_dict(*args)
+
+
+def test_ctrl_c_never_leaves_half_an_assignment(interrupt_after):
+    model, donor = (nn.Sequential(nn.Linear(2, 2), LoadsItself(2, 2)) for _ in range(2))
+    interrupt_after(torch.utils, "swap_tensors")
+    with pytest.raises(KeyboardInterrupt):
+        rt.load_into(model, donor.state_dict(), assign=True, policy="swap")
+    assert_equal(model.state_dict(), donor.state_dict())

@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 from .. import tree
 from ._engine import PLAIN_TYPES, Copies, is_ordinary
-from ._pauses import collector_paused
+from ._pauses import collector_paused, interrupt_deferred
 from ._replace import Census, Changes, Policy, choose_policy, policy_for
 from ._ties import find_owners, view_like
 
@@ -163,17 +163,18 @@ def _apply(
         changes = _plan_changes(census, converter, choose_policy(policy))
         states = _convert_state(optimizer, census.names, converter) if optimizer else {}
         converter.fill()
-    successors = changes.commit(census)
-    if optimizer:
-        _retarget(optimizer, successors, states)
 
     def convert_now(tensor: Tensor) -> Tensor:
         new = converter.convert(tensor, "an attribute")
         converter.fill()
         return new
 
-    if any(map(_has_own_apply, census.modules)):
-        _run_own_apply(module, convert_now)
+    with interrupt_deferred():
+        successors = changes.commit(census)
+        if optimizer:
+            _retarget(optimizer, successors, states)
+        if any(map(_has_own_apply, census.modules)):
+            _run_own_apply(module, convert_now)
 
 
 def convert_module(

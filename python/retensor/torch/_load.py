@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,6 +18,7 @@ from .._jobs import check_rank
 from .._layout import LayoutLike
 from .._options import LoadOptions
 from ._engine import PLAIN_TYPES, Copies, in_parts, mark_written, reach
+from ._pauses import interrupt_deferred
 from ._replace import Census, Changes, Policy, check_module, choose_policy
 from ._shards import Shard, is_dtensor
 from ._sources import Read, State, Stored
@@ -201,15 +203,18 @@ class _Loader:
                 changes.add("swap" if policy == "swap" else "overwrite", old, new)
         copied = [load for load in self._loads if not is_replaced(load)]
         staged = self._stage(copied, keep_dtype=False) if atomic else []
-        if replaced:
-            changes.commit(Census(self._module))
-        mark_written([load.tensor for load in copied if load.shard])
-        if atomic:
-            self._copy_staged(copied, staged)
-        else:
-            self._stream(copied)
-        for module, value in extra_states:
-            module.set_extra_state(value)
+        streams = bool(copied) and not atomic  # That takes long, so Ctrl-C must stop it.
+        with contextlib.nullcontext() if streams else interrupt_deferred():
+            if replaced:
+                changes.commit(Census(self._module))
+            mark_written([load.tensor for load in copied if load.shard])
+            if streams:
+                self._stream(copied)
+            else:
+                self._copy_staged(copied, staged)
+            for module, value in extra_states:
+                module.set_extra_state(value)
+            self._walk.keep()
 
 
 def _has_own_way(load: _Load) -> bool:

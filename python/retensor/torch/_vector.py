@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import _core
 from .._errors import MismatchError
 from ._engine import Copies, PlanKind, cut, is_watched, make_plan, mark_written, reach, tensor_list
-from ._pauses import collector_paused
+from ._pauses import collector_paused, interrupt_deferred
 
 
 def _gather(tensors: list[Tensor], sources: _core.Batch, length: int) -> Tensor:
@@ -116,8 +116,10 @@ def _rebind(vec: Tensor, tensors: list[Tensor]) -> None:
             raise MismatchError(f"parameter {index} requires a gradient, so cannot be {vec.dtype}")
         if not torch._has_compatible_shallow_copy_type(tensor, vec):
             raise MismatchError(f"parameter {index} on {tensor.device} cannot be on {vec.device}")
-    for tensor, view in zip(tensors, cut(vec.detach(), tensors), strict=True):
-        tensor.data = view
+    views = cut(vec.detach(), tensors)
+    with interrupt_deferred():
+        for tensor, view in zip(tensors, views, strict=True):
+            tensor.data = view
 
 
 def vector_to_parameters(

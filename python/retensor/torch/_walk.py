@@ -162,6 +162,10 @@ class Walk:
             values[name] = self._state.fetch(value) if isinstance(value, Stored) else value
         self._call_loader(module, values, prefix)
 
+    def keep(self) -> None:
+        """The load is complete, so nothing is to be undone any more."""
+        self._restorers.clear()
+
     def undo(self) -> None:
         """Puts back the tensors of modules that loaded their own."""
         for restore in reversed(self._restorers):
