@@ -22,6 +22,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.safetensors"
+
+
 @pytest.fixture(scope="session")
 def distilgpt2():
     """A published model's folder in the model cache, whose files are links."""

@@ -32,11 +32,6 @@ def root(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out.safetensors"
-
-
 def edited(root, tmp_path, edit):
     case = copy_of(root / "fsdp2", tmp_path)
     metadata = pickle.loads((case / ".metadata").read_bytes())

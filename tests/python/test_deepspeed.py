@@ -20,11 +20,6 @@ def root(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out.safetensors"
-
-
 def edit_model_file(case, edit):
     file = case / "new" / "mp_rank_00_model_states.pt"
     state = torch.load(file, weights_only=False)

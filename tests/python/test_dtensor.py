@@ -27,11 +27,6 @@ def root(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out.safetensors"
-
-
 @pytest.mark.parametrize("name", ["fsdp2", "nested", "fsdp1", "grid", "hsdp", "fsdp_tp"])
 def test_tensors_are_those_that_pytorch_gathers(root, tmp_path, name):
     assert_same_leaves(converted(root / name, tmp_path), tensors_in(truth_of(root / name)))

@@ -6,6 +6,7 @@ from ctypes import byref, c_char_p, c_int64, c_void_p
 
 import pytest
 import torch
+from package_models import assert_equal
 from safetensors.torch import load_file, save_model
 from support import RETENSOR
 
@@ -84,10 +85,6 @@ def new_model(seed, dtype):
     return model.to(dtype).to(memory_format=torch.channels_last)
 
 
-def assert_same(got, wanted):
-    torch.testing.assert_close(got, wanted, rtol=0, atol=0)
-
-
 @pytest.mark.parametrize("name", ["model.pt", "model.safetensors"])
 def test_loading_gives_what_load_state_dict_does(tmp_path, name):
     source, path = new_model(1, torch.float32), tmp_path / name
@@ -101,13 +98,13 @@ def test_loading_gives_what_load_state_dict_does(tmp_path, name):
     with tree_on(dict(ours.state_dict())) as module:
         call("rt_module_load", module, checkpoint, None, None)
     library.rt_checkpoint_close(checkpoint)
-    assert_same(ours.state_dict(), theirs.state_dict())
+    assert_equal(ours.state_dict(), theirs.state_dict())
 
 
 def test_a_saved_model_loads_in_safetensors(tmp_path):
     state = dict(new_model(3, torch.bfloat16).state_dict())
     save(state, tmp_path / "model.safetensors")
-    assert_same(load_file(tmp_path / "model.safetensors"), state)
+    assert_equal(load_file(tmp_path / "model.safetensors"), state)
 
 
 def test_torch_load_gives_back_the_nesting_and_the_ties(tmp_path):
@@ -117,7 +114,7 @@ def test_torch_load_gives_back_the_nesting_and_the_ties(tmp_path):
     value = {"model": state, "state": moments, "extras": extras}
     save(value, tmp_path / "all.pt")
     loaded = torch.load(tmp_path / "all.pt")
-    assert_same(loaded, value)
+    assert_equal(loaded, value)
     assert list(loaded["model"]) == list(state)
     assert [type(item) for item in loaded["extras"]] == [type(item) for item in extras]
     assert loaded["model"]["2.weight"].data_ptr() == loaded["model"]["3.weight"].data_ptr()

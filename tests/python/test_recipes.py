@@ -11,6 +11,7 @@ import pytest
 import torch
 import transformers
 from meta_llama import LLAMA_3, TOKENS, VOCABULARY, transformers_logits
+from package_models import assert_equal
 from process_group import run_ranks
 from safetensors.torch import load_file, save_file
 from support import RETENSOR, ROOT, run, write_json
@@ -80,10 +81,6 @@ def done(tmp_path_factory):
     for script in recipes().values():
         subprocess.run(["sh", "-exc", script], cwd=folder, env=os.environ | path, check=True)
     return folder
-
-
-def assert_equal(got, wanted):
-    torch.testing.assert_close(got, wanted, atol=0, rtol=0)
 
 
 def test_every_recipe_has_commands_and_a_judge():
