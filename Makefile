@@ -13,7 +13,7 @@ cmake_build = cmake -S . -B $(1) --log-level=WARNING $(2) >/dev/null && cmake --
 # The package goes in $(BUILD)/python, for the tests' interpreter, and is installed nowhere.
 WITH_PYTHON = -DRETENSOR_PYTHON=ON -DPython_EXECUTABLE=$(TOOLS)/python
 
-.PHONY: all install demo test test-setup test-c test-threads test-neon test-python test-gpu lint bench fuzz clean
+.PHONY: all install wheel demo test test-setup test-c test-threads test-neon test-python test-gpu lint bench fuzz clean
 .NOTPARALLEL:
 
 all:
@@ -22,6 +22,9 @@ all:
 
 install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+wheel: test-setup
+	@scripts/wheel.sh $(TOOLS) $(BUILD)/wheels
 
 demo: all
 	@scripts/demo.sh $(BUILD)
