@@ -139,7 +139,7 @@ static rt_status pop(machine *m, size_t count, const rt_node *const **items)
 
 static rt_status top(machine *m, const rt_node **out)
 {
-    if (!depth(m))
+    if (!m->stack.items || !depth(m))
         return malformed(m, "the stack is empty");
     *out = m->stack.items[m->stack.count - 1];
     return RT_OK;
