@@ -26,46 +26,73 @@ static uint64_t secret_start(void)
     return RT_HASH_START * (uintptr_t)&anchor;
 }
 
-/* The slot that holds `key`, or the free one where it belongs. */
-static struct rt_map_slot *find_slot(const rt_map *map, const void *key, bool by_string)
+/* Each slot's hash is kept, after all the slots, so that neither a search nor growing has to visit
+ * other keys. In a large map each of those is a cache miss. 0 marks a free slot. */
+static uint32_t *hashes_of(const rt_map *map)
+{
+    return (uint32_t *)(void *)(map->slots + map->capacity);
+}
+
+static uint32_t hash_key(const void *key, bool by_string)
 {
     uint64_t hash = by_string ? rt_hash(secret_start(), key, strlen(key)) : (uintptr_t)key;
     /* Multiplying spreads the low bits, which addresses and FNV both leave uneven. */
-    for (size_t at = (hash * RT_GOLDEN_RATIO) >> 32;; at++) {
-        struct rt_map_slot *slot = &map->slots[at & (map->capacity - 1)];
-        if (!slot->key || slot->key == key || (by_string && strcmp(slot->key, key) == 0))
-            return slot;
+    return (uint32_t)(hash * RT_GOLDEN_RATIO >> 32) | UINT32_C(1) << 31;
+}
+
+/* The slot that holds `key`, or the free one where it belongs. */
+static size_t find_slot(const rt_map *map, uint32_t hash, const void *key, bool by_string)
+{
+    const uint32_t *hashes = hashes_of(map);
+    for (size_t mask = map->capacity - 1, at = hash & mask;; at = (at + 1) & mask) {
+        if (!hashes[at])
+            return at;
+        if (hashes[at] == hash &&
+            (by_string ? strcmp(map->slots[at].key, key) == 0 : map->slots[at].key == key))
+            return at;
     }
+}
+
+static void set_slot(rt_map *map, uint32_t hash, struct rt_map_slot slot, bool by_string)
+{
+    size_t at = find_slot(map, hash, slot.key, by_string);
+    map->count += !hashes_of(map)[at];
+    hashes_of(map)[at] = hash;
+    map->slots[at] = slot;
 }
 
 static rt_status put(rt_map *map, const void *key, bool by_string, void *value, rt_error *err)
 {
-    if (map->count >= map->capacity / 2) {
-        rt_map grown = {.count = map->count, .capacity = map->capacity ? 2 * map->capacity : 16};
-        grown.slots = rt_alloc(grown.capacity, sizeof *grown.slots, err);
+    if (map->count >= map->capacity / 4 * 3) {
+        rt_map grown = {.capacity = map->capacity ? 2 * map->capacity : 16};
+        grown.slots = rt_alloc(grown.capacity, sizeof *grown.slots + sizeof(uint32_t), err);
         if (!grown.slots)
             return RT_ERR_NOMEM;
         for (size_t i = 0; i < map->capacity; i++) {
-            if (map->slots[i].key)
-                *find_slot(&grown, map->slots[i].key, by_string) = map->slots[i];
+            if (hashes_of(map)[i])
+                set_slot(&grown, hashes_of(map)[i], map->slots[i], by_string);
         }
         free(map->slots);
         *map = grown;
     }
-    struct rt_map_slot *slot = find_slot(map, key, by_string);
-    map->count += !slot->key;
-    *slot = (struct rt_map_slot){key, value};
+    set_slot(map, hash_key(key, by_string), (struct rt_map_slot){key, value}, by_string);
     return RT_OK;
+}
+
+static void *get(const rt_map *map, const void *key, bool by_string)
+{
+    return map->count ? map->slots[find_slot(map, hash_key(key, by_string), key, by_string)].value
+                      : NULL;
 }
 
 void *rt_map_get(const rt_map *map, const char *key)
 {
-    return map->count ? find_slot(map, key, true)->value : NULL;
+    return get(map, key, true);
 }
 
 void *rt_map_get_address(const rt_map *map, const void *key)
 {
-    return map->count ? find_slot(map, key, false)->value : NULL;
+    return get(map, key, false);
 }
 
 rt_status rt_map_put(rt_map *map, const char *key, void *value, rt_error *err)

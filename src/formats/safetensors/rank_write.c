@@ -72,12 +72,6 @@ static void add_record(rt_text *text, const rt_output *output, const rt_output_f
     rt_text_put(text, "]");
 }
 
-static int by_name(const void *a, const void *b)
-{
-    return strcmp((*(const rt_output_tensor *const *)a)->entry->label.name,
-                  (*(const rt_output_tensor *const *)b)->entry->label.name);
-}
-
 /* Parts of flat buffers have no layout, and so a mesh of no axes. */
 static void add_head(rt_text *entry, const rt_output *output, int rank, uint64_t set)
 {
@@ -99,13 +93,7 @@ static rt_status build_covered(const rt_output *output, const rt_output_file *fi
                                rt_text *text, size_t *entry_size, rt_error *err)
 {
     size_t count = file->tensors.count;
-    const rt_output_tensor **sorted = rt_alloc(count, sizeof *sorted, err);
-    if (!sorted)
-        return RT_ERR_NOMEM;
-    for (size_t i = 0; i < count; i++)
-        sorted[i] = &file->tensors.items[i];
-    qsort((void *)sorted, count, sizeof *sorted, by_name);
-
+    const rt_output_tensor *const *sorted = file->state;
     add_head(text, output, file->rank, set);
     for (size_t i = 0; i < count; i++) {
         rt_text_put(text, i ? "," : "");
@@ -115,7 +103,7 @@ static rt_status build_covered(const rt_output *output, const rt_output_file *fi
     *entry_size = text->size;
     for (size_t i = 0; i < count; i++)
         rt_rank_describe_tensor(text, sorted[i]->entry, sorted[i]->shape);
-    free((void *)sorted);
+
     return rt_text_status(text, err);
 }
 

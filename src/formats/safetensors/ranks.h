@@ -15,7 +15,7 @@
 /* Appends one tensor's part of what the check covers. */
 void rt_rank_describe_tensor(rt_text *text, const rt_entry *entry, const int64_t *local_shape);
 
-/* rank_write.c */
+/* rank_write.c: each file's state is its tensors, in the order of their names. */
 
 /* A hash of the layout and of every rank's CRCs. */
 rt_status rt_rank_set_id(const rt_output *output, uint64_t *set, rt_error *err);

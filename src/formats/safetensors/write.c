@@ -53,9 +53,16 @@ static int widest_first(const void *left, const void *right)
     return order ? order : RT_ORDER(a, b);
 }
 
+static int by_name(const void *a, const void *b)
+{
+    return strcmp((*(const rt_output_tensor *const *)a)->entry->label.name,
+                  (*(const rt_output_tensor *const *)b)->entry->label.name);
+}
+
 /* The tensors keep their own order if that aligns them all; otherwise the widest go first.
  * MindSpore refuses a header in another order than the data, so the file's state is that order;
- * except in a rank file, whose header gives the merged model its order. */
+ * except in a rank file, whose header gives the merged model its order. Its state is the order of
+ * its records. */
 static rt_status order_data(rt_output *output, rt_output_file *file, uint64_t *size, rt_error *err)
 {
     size_t count = file->tensors.count;
@@ -68,7 +75,9 @@ static rt_status order_data(rt_output *output, rt_output_file *file, uint64_t *s
         qsort((void *)order, count, sizeof *order, widest_first);
         lay_out_data(order, count, size);
     }
-    file->state = has_rank_files(output) ? NULL : (void *)order;
+    if (has_rank_files(output))
+        qsort((void *)order, count, sizeof *order, by_name);
+    file->state = (void *)order;
     return RT_OK;
 }
 
@@ -100,9 +109,10 @@ static void add_metadata(const rt_origin *origin, const char *rank_entry, rt_tex
     rt_text_put(header, "}");
 }
 
-static void add_tensors(const rt_output_file *file, uint64_t data_start, rt_text *header)
+static void add_tensors(const rt_output *output, const rt_output_file *file, uint64_t data_start,
+                        rt_text *header)
 {
-    rt_output_tensor *const *order = file->state;
+    rt_output_tensor *const *order = has_rank_files(output) ? NULL : file->state;
     for (size_t i = 0; i < file->tensors.count; i++) {
         const rt_output_tensor *tensor = order ? order[i] : &file->tensors.items[i];
         int64_t begin = (int64_t)(tensor->offset - data_start);
@@ -128,7 +138,7 @@ static rt_status build_header(const rt_output *output, const rt_output_file *fil
     rt_text_add_le(header, 8, 0);
     rt_text_put(header, "{");
     add_metadata(&output->target->origin, rank_entry.bytes, header);
-    add_tensors(file, data_start, header);
+    add_tensors(output, file, data_start, header);
     rt_text_put(header, "}");
     rt_text_pad(header, ' ', 8);
     rt_text_free(&rank_entry);
