@@ -72,7 +72,7 @@ static const option options[] = {
     {"--json", NULL, INSPECT | DIFF, SWITCH, AT(json), 0, "print JSON"},
     {"--all", NULL, INSPECT, SWITCH, AT(all), 0, "list every tensor and rank, without folding"},
     {"--optimizer", NULL, ALL, FLAG, AT(open.flags), RT_OPEN_OPTIMIZER,
-     "include a ZeRO checkpoint's optimizer moments"},
+     "include the optimizer of a ZeRO or per-rank DTensor run"},
     {"--max-expansion", "N", ALL, COUNT, AT(open.max_expansion), 0,
      "tensor bytes allowed for each stored byte (default 2000)"},
     {"--limit", "NAME=N", ALL, LIMIT, 0, 0, "raise a limit that a refusal names"},

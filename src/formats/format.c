@@ -13,6 +13,7 @@
 #include "formats/safetensors/safetensors.h"
 #include "formats/strangers.h"
 #include "formats/torch/torch.h"
+#include "formats/unused.h"
 
 #include <errno.h>
 #include <string.h>
@@ -136,7 +137,8 @@ rt_status rt_format_read(rt_catalog *catalog, rt_error *err)
                        path);
     rt_status status =
         S_ISDIR(info.st_mode) ? read_folder(catalog, path, err) : read_file(catalog, path, err);
-    return rt_fileset_blame_change(catalog->origin.files, status, err);
+    RT_TRY(rt_fileset_blame_change(catalog->origin.files, status, err));
+    return rt_note_unused_optimizer(catalog, err);
 }
 
 const rt_folder_form *rt_format_form_of(const rt_listing *folder)

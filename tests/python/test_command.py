@@ -8,7 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import RETENSOR, refused, run, save, write_json
+from support import RETENSOR, SAMPLES, refused, run, save, write_json
 
 
 @pytest.fixture
@@ -151,3 +151,10 @@ def test_a_terminal_gets_a_progress_bar(tmp_path, model):
 def test_a_second_prefix_does_not_replace_the_first(tmp_path):
     options = "--select", "a", "--select", "b"
     assert "--select is given twice" in run("convert", "in", tmp_path, *options, status=2).stderr
+
+
+@pytest.mark.parametrize("source", ["zip.pt", "hub", "dcp", "dtensor", "zero2"])
+def test_optimizer_is_not_ignored_in_silence(source):
+    plain, asked = (run("inspect", SAMPLES / source, *flag) for flag in ([], ["--optimizer"]))
+    assert "--optimizer" not in plain.stderr
+    assert asked.stderr.count("--optimizer adds nothing") == (asked.stdout == plain.stdout)

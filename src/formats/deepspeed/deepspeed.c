@@ -149,7 +149,7 @@ static rt_status add_tensors(rt_zero *zero, rt_error *err)
     RT_TRY(rt_zero_add_module(zero, err));
     for (size_t series = 1; series < zero->series_count; series++)
         RT_TRY(rt_zero_add_series(zero, series, err));
-    if (zero->series_count > 1 || !(zero->catalog->origin.opts.flags & RT_OPEN_OPTIMIZER))
+    if (zero->series_count > 1 || !zero->wants_moments)
         return RT_OK;
     return rt_notes_add(&zero->catalog->notes, err, "%s: %s, so --optimizer adds nothing",
                         zero->folder->path,
@@ -192,7 +192,7 @@ static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_e
         RT_TRY(follow_latest(&catalog->arena, folder, latest, &tag, err));
     if (catalog->origin.opts.layout && !rt_listing_find(&tag, OPTIMIZER_FILES))
         return read_by_layout(&tag, catalog, err);
-    rt_zero zero = {catalog, &tag};
+    rt_zero zero = {catalog, &tag, rt_take_optimizer_option(catalog)};
     rt_status status = read_run(&zero, err);
     rt_arena_free(&zero.scratch);
     RT_TRY(status);

@@ -153,7 +153,7 @@ static rt_status read_rank(rt_zero *zero, const char *name, int rank, rt_error *
     optimizer in = {.rank = rank};
     RT_TRY(rt_zero_open(zero, name, &in.file, err));
     rt_status status = read_form(zero, &in, err);
-    if (status == RT_OK && zero->catalog->origin.opts.flags & RT_OPEN_OPTIMIZER) {
+    if (status == RT_OK && zero->wants_moments) {
         status = find_moments(zero, &in, err);
         if (status == RT_OK && rank == 0)
             status = find_series(zero, &in, err);

@@ -36,6 +36,7 @@ typedef struct rt_zero_file {
 typedef struct rt_zero {
     rt_catalog *catalog;
     const rt_listing *folder;
+    bool wants_moments;
     rt_arena scratch;
     int rank_count; /* 0 without ZeRO. */
     bool is_stage3;

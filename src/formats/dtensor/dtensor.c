@@ -171,7 +171,7 @@ static rt_status read_optimizer(joiner *join, const rt_families *families, const
     }
     if (!found)
         return RT_OK;
-    if (!is_wanted)
+    if (!rt_take_optimizer_option(catalog))
         return rt_notes_add(&catalog->notes, err,
                             "%s: %s and the other ranks' are read only with --optimizer",
                             model->files.path, name_of(found));
