@@ -48,7 +48,7 @@ static rt_status fetch(const rt_zip *zip, uint64_t offset, void *bytes, size_t s
 {
     if (!lies_within(zip, offset, size))
         return damaged(zip, "a record lies past the end", err);
-    uint64_t kept = RT_MIN(zip->size, RT_ZIP_END_SIZE);
+    uint64_t kept = RT_MIN(zip->size, RT_ZIP_KEPT_BYTES);
     if (offset >= zip->size - kept)
         memcpy(bytes, zip->tail + (offset - (zip->size - kept)), size);
     else if (offset + size <= kept)
@@ -191,7 +191,7 @@ static rt_status check_total_size(const rt_zip *zip, rt_error *err)
 rt_status rt_zip_open(rt_zip *zip, rt_file *file, uint64_t offset, uint64_t size, rt_error *err)
 {
     *zip = (rt_zip){file, offset, size};
-    size_t kept = RT_MIN(size, RT_ZIP_END_SIZE);
+    size_t kept = RT_MIN(size, RT_ZIP_KEPT_BYTES);
     RT_TRY(rt_file_read(file, offset + size - kept, zip->tail, kept, err));
     if (size > kept)
         RT_TRY(rt_file_read(file, offset, zip->head, kept, err));

@@ -13,7 +13,7 @@ typedef struct rt_zip_member {
 } rt_zip_member;
 
 enum {
-    RT_ZIP_END_SIZE = 2048
+    RT_ZIP_KEPT_BYTES = 2048
 };
 
 typedef struct rt_zip {
@@ -25,7 +25,7 @@ typedef struct rt_zip {
     rt_map by_name;
     rt_arena arena;
     /* The two ends, which hold all the small parts of a small archive. */
-    unsigned char head[RT_ZIP_END_SIZE], tail[RT_ZIP_END_SIZE];
+    unsigned char head[RT_ZIP_KEPT_BYTES], tail[RT_ZIP_KEPT_BYTES];
 } rt_zip;
 
 /* Whether a file that starts like this is an archive. */

@@ -1,10 +1,10 @@
-/* The format's row: finds the family of files that holds the model, and merges its ranks. */
+/* The format's row: finds the group of files that holds the model, and merges its ranks. */
 #include "formats/dtensor/dtensor.h"
 
 #include "base/names.h"
 #include "base/numbers.h"
 #include "base/system.h"
-#include "formats/dtensor/family.h"
+#include "formats/dtensor/group.h"
 #include "formats/dtensor/rank.h"
 #include "formats/loose.h"
 #include "formats/merge.h"
@@ -28,12 +28,12 @@ static rt_status probe(const char *path, bool *has_distributed, rt_error *err)
 }
 
 /* A damaged file must not hide what the others are. Reading it in earnest says what is wrong. */
-static rt_status is_distributed(const rt_family *family, bool *found, rt_error *err)
+static rt_status is_distributed(const rt_file_group *group, bool *found, rt_error *err)
 {
     *found = false;
-    for (size_t i = 0; !*found && i < family->files.count; i++) {
+    for (size_t i = 0; !*found && i < group->files.count; i++) {
         rt_error cause;
-        rt_status status = probe(family->files.items[i].path, found, &cause);
+        rt_status status = probe(group->files.items[i].path, found, &cause);
         if (rt_is_machine_failure(status, &cause))
             return rt_error_pass_on(status, &cause, err);
         if (status == RT_OK)
@@ -42,29 +42,29 @@ static rt_status is_distributed(const rt_family *family, bool *found, rt_error *
     return RT_OK;
 }
 
-static const char *name_of(const rt_family *family)
+static const char *name_of(const rt_file_group *group)
 {
-    return family->files.items[0].name;
+    return group->files.items[0].name;
 }
 
-static bool is_optimizer(const rt_family *family)
+static bool is_optimizer(const rt_file_group *group)
 {
-    return strcasestr(name_of(family), "optim") && !strcasestr(name_of(family), "model");
+    return strcasestr(name_of(group), "optim") && !strcasestr(name_of(group), "model");
 }
 
 static rt_status examine_folder(const rt_listing *folder, bool *claims, rt_error *err)
 {
     *claims = rt_listing_find(folder, USUAL_NAME) != NULL;
     rt_arena arena = {0};
-    rt_families families;
-    rt_status status = rt_families_find(&arena, folder, &families, err);
-    for (size_t i = 0; status == RT_OK && !*claims && i < families.count; i++)
-        status = is_distributed(&families.items[i], claims, err);
+    rt_file_groups groups;
+    rt_status status = rt_file_groups_find(&arena, folder, &groups, err);
+    for (size_t i = 0; status == RT_OK && !*claims && i < groups.count; i++)
+        status = is_distributed(&groups.items[i], claims, err);
     rt_arena_free(&arena);
     return status;
 }
 
-/* How surely a family is the model. */
+/* How surely a group is the model. */
 typedef enum rating {
     NO_MODEL,
     NAMED_OPTIMIZER,
@@ -73,35 +73,35 @@ typedef enum rating {
     USUALLY_NAMED
 } rating;
 
-static rt_status rate(const rt_family *family, rating *out, rt_error *err)
+static rt_status rate(const rt_file_group *group, rating *out, rt_error *err)
 {
     *out = USUALLY_NAMED;
-    if (rt_glob_matches(USUAL_NAME, name_of(family)))
+    if (rt_glob_matches(USUAL_NAME, name_of(group)))
         return RT_OK;
     bool distributed;
-    RT_TRY(is_distributed(family, &distributed, err));
+    RT_TRY(is_distributed(group, &distributed, err));
     if (!distributed)
         *out = NO_MODEL;
-    else if (strcasestr(name_of(family), "model"))
+    else if (strcasestr(name_of(group), "model"))
         *out = NAMED_MODEL;
     else
-        *out = is_optimizer(family) ? NAMED_OPTIMIZER : UNNAMED;
+        *out = is_optimizer(group) ? NAMED_OPTIMIZER : UNNAMED;
     return RT_OK;
 }
 
-static rt_status choose_model(const rt_listing *folder, const rt_families *families,
-                              const rt_family **out, rt_error *err)
+static rt_status choose_model(const rt_listing *folder, const rt_file_groups *groups,
+                              const rt_file_group **out, rt_error *err)
 {
-    const rt_family *rival = NULL;
+    const rt_file_group *rival = NULL;
     rating best = NO_MODEL;
     *out = NULL;
-    for (const rt_family *family = families->items; family < families->items + families->count;
-         family++) {
+    for (const rt_file_group *group = groups->items; group < groups->items + groups->count;
+         group++) {
         rating own;
-        RT_TRY(rate(family, &own, err));
+        RT_TRY(rate(group, &own, err));
         if (own != NO_MODEL && own >= best) {
             rival = own == best ? *out : NULL;
-            *out = family;
+            *out = group;
             best = own;
         }
     }
@@ -146,28 +146,28 @@ static rt_status read_rank(joiner *join, const char *path, int rank, rt_error *e
     return status;
 }
 
-static rt_status read_family(joiner *join, const rt_family *family, rt_error *err)
+static rt_status read_group(joiner *join, const rt_file_group *group, rt_error *err)
 {
-    RT_TRY(rt_family_check(family, 0, err));
-    for (size_t i = 0; i < family->files.count; i++)
-        RT_TRY(read_rank(join, family->files.items[i].path, (int)i, err));
-    return rt_family_check(family, join->rank_count, err);
+    RT_TRY(rt_file_group_check(group, 0, err));
+    for (size_t i = 0; i < group->files.count; i++)
+        RT_TRY(read_rank(join, group->files.items[i].path, (int)i, err));
+    return rt_file_group_check(group, join->rank_count, err);
 }
 
-static rt_status read_optimizer(joiner *join, const rt_families *families, const rt_family *model,
-                                rt_error *err)
+static rt_status read_optimizer(joiner *join, const rt_file_groups *groups,
+                                const rt_file_group *model, rt_error *err)
 {
     rt_catalog *catalog = join->merge.catalog;
     bool is_wanted = catalog->origin.opts.flags & RT_OPEN_OPTIMIZER;
-    const rt_family *found = NULL;
-    for (const rt_family *family = families->items; family < families->items + families->count;
-         family++) {
-        if (family == model || !is_optimizer(family))
+    const rt_file_group *found = NULL;
+    for (const rt_file_group *group = groups->items; group < groups->items + groups->count;
+         group++) {
+        if (group == model || !is_optimizer(group))
             continue;
         if (found && is_wanted)
             return rt_fail(err, RT_ERR_FORMAT, "%s: holds more than one optimizer's ranks (%s, %s)",
-                           model->files.path, name_of(found), name_of(family));
-        found = family;
+                           model->files.path, name_of(found), name_of(group));
+        found = group;
     }
     if (!found)
         return RT_OK;
@@ -176,17 +176,17 @@ static rt_status read_optimizer(joiner *join, const rt_families *families, const
                             "%s: %s and the other ranks' are read only with --optimizer",
                             model->files.path, name_of(found));
     join->prefix = &(rt_label){"optimizer"};
-    rt_status status = read_family(join, found, err);
+    rt_status status = read_group(join, found, err);
     join->prefix = NULL;
     return status;
 }
 
 static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_error *err)
 {
-    rt_families families;
-    const rt_family *model;
-    RT_TRY(rt_families_find(&catalog->arena, folder, &families, err));
-    RT_TRY(choose_model(folder, &families, &model, err));
+    rt_file_groups groups;
+    const rt_file_group *model;
+    RT_TRY(rt_file_groups_find(&catalog->arena, folder, &groups, err));
+    RT_TRY(choose_model(folder, &groups, &model, err));
     bool knows_places = true;
     if (catalog->origin.opts.layout)
         RT_TRY(is_distributed(model, &knows_places, err));
@@ -194,9 +194,9 @@ static rt_status read_folder(const rt_listing *folder, rt_catalog *catalog, rt_e
         return rt_loose_read_ranks(&model->files, catalog, err);
 
     joiner join = {{catalog}};
-    rt_status status = read_family(&join, model, err);
+    rt_status status = read_group(&join, model, err);
     if (status == RT_OK)
-        status = read_optimizer(&join, &families, model, err);
+        status = read_optimizer(&join, &groups, model, err);
     rt_merge_free(&join.merge);
     RT_TRY(status);
     catalog->origin.rank_count = (int)model->files.count;

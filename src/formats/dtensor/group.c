@@ -1,4 +1,4 @@
-#include "formats/dtensor/family.h"
+#include "formats/dtensor/group.h"
 
 #include "base/names.h"
 #include "base/numbers.h"
@@ -78,7 +78,7 @@ static const char *after_number(const char *name, size_t number_at)
     return name + number_at + strspn(name + number_at, DIGITS);
 }
 
-static int by_family(const member *a, const member *b)
+static int by_group(const member *a, const member *b)
 {
     int order = RT_ORDER(a->number_at, b->number_at);
     order = order ? order : memcmp(a->file.name, b->file.name, a->number_at);
@@ -87,22 +87,22 @@ static int by_family(const member *a, const member *b)
                           after_number(b->file.name, b->number_at));
 }
 
-static int by_family_then_number(const void *left, const void *right)
+static int by_group_then_number(const void *left, const void *right)
 {
     const member *a = left, *b = right;
-    int order = by_family(a, b);
+    int order = by_group(a, b);
     return order ? order : rt_natural_order(a->file.name, b->file.name);
 }
 
-rt_status rt_families_find(rt_arena *arena, const rt_listing *folder, rt_families *out,
-                           rt_error *err)
+rt_status rt_file_groups_find(rt_arena *arena, const rt_listing *folder, rt_file_groups *out,
+                              rt_error *err)
 {
     static const char *const globs[] = {"*.pt", "*.pth", "*.bin", "*.ckpt", NULL};
     rt_listing saved;
     RT_TRY(rt_listing_files(arena, folder, globs, &saved, err));
     member *members = rt_arena_alloc(arena, saved.count, sizeof *members, err);
     rt_listed *files = rt_arena_alloc(arena, saved.count, sizeof *files, err);
-    *out = (rt_families){rt_arena_alloc(arena, saved.count, sizeof *out->items, err)};
+    *out = (rt_file_groups){rt_arena_alloc(arena, saved.count, sizeof *out->items, err)};
     if (!members || !files || !out->items)
         return RT_ERR_NOMEM;
     size_t count = 0;
@@ -111,51 +111,51 @@ rt_status rt_families_find(rt_arena *arena, const rt_listing *folder, rt_familie
         if (number)
             members[count++] = (member){saved.items[i], (size_t)(number - name)};
     }
-    qsort(members, count, sizeof *members, by_family_then_number);
+    qsort(members, count, sizeof *members, by_group_then_number);
     for (size_t i = 0; i < count; i++) {
         files[i] = members[i].file;
-        if (!i || by_family(&members[i - 1], &members[i]) != 0)
-            out->items[out->count++] = (rt_family){
+        if (!i || by_group(&members[i - 1], &members[i]) != 0)
+            out->items[out->count++] = (rt_file_group){
                 {folder->path, &files[i]}, members[i].number_at, named_count(files[i].name)};
         out->items[out->count - 1].files.count++;
     }
     return RT_OK;
 }
 
-static int64_t number_of(const rt_family *family, size_t index)
+static int64_t number_of(const rt_file_group *group, size_t index)
 {
-    return strtoll(family->files.items[index].name + family->number_at, NULL, 10);
+    return strtoll(group->files.items[index].name + group->number_at, NULL, 10);
 }
 
-static rt_status missing(const rt_family *family, int64_t rank, int64_t number, int64_t rank_count,
-                         rt_error *err)
+static rt_status missing(const rt_file_group *group, int64_t rank, int64_t number,
+                         int64_t rank_count, rt_error *err)
 {
-    const char *name = family->files.items[0].name, *digits = name + family->number_at;
+    const char *name = group->files.items[0].name, *digits = name + group->number_at;
     int width = digits[0] == '0' ? (int)strspn(digits, DIGITS) : 1;
     return rt_fail(err, RT_ERR_FORMAT,
                    "%s: rank %" PRId64 " is missing: there is no %.*s%0*" PRId64
                    "%s (found %zu of %" PRId64 " ranks)",
-                   family->files.path, rank, (int)family->number_at, name, width, number,
-                   after_number(name, family->number_at), family->files.count, rank_count);
+                   group->files.path, rank, (int)group->number_at, name, width, number,
+                   after_number(name, group->number_at), group->files.count, rank_count);
 }
 
-rt_status rt_family_check(const rt_family *family, int64_t rank_count, rt_error *err)
+rt_status rt_file_group_check(const rt_file_group *group, int64_t rank_count, rt_error *err)
 {
-    const rt_listing *files = &family->files;
-    int64_t last = number_of(family, files->count - 1);
+    const rt_listing *files = &group->files;
+    int64_t last = number_of(group, files->count - 1);
     /* Numbers that are not called ranks may count from 1. */
-    int64_t base = number_of(family, 0) > 0 && !number_after(files->items[0].name, "rank");
-    if (family->named_count && last - base >= family->named_count)
+    int64_t base = number_of(group, 0) > 0 && !number_after(files->items[0].name, "rank");
+    if (group->named_count && last - base >= group->named_count)
         return rt_fail(err, RT_ERR_FORMAT,
                        "%s: its number is too high for a run of %" PRId64 " ranks",
-                       files->items[files->count - 1].path, family->named_count);
-    rank_count = RT_MAX(rank_count, family->named_count);
+                       files->items[files->count - 1].path, group->named_count);
+    rank_count = RT_MAX(rank_count, group->named_count);
     rank_count = RT_MAX(rank_count, RT_MIN(last - base, INT32_MAX) + 1);
     for (size_t i = 0; i < files->count || (int64_t)i < rank_count; i++) {
         int64_t rank = (int64_t)i;
-        if (i == files->count || number_of(family, i) > rank + base)
-            return missing(family, rank, rank + base, rank_count, err);
-        if (number_of(family, i) < rank + base)
+        if (i == files->count || number_of(group, i) > rank + base)
+            return missing(group, rank, rank + base, rank_count, err);
+        if (number_of(group, i) < rank + base)
             return rt_fail(err, RT_ERR_FORMAT, "%s: has the same number as %s",
                            files->items[i].path, files->items[i - 1].name);
     }
