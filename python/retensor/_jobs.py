@@ -28,9 +28,13 @@ def convert(src: Source, dst: Path, **options: Unpack[ConvertOptions]) -> Report
 def diff(
     a: Source, b: Source, atol: float = 0, rtol: float = 0, **options: Unpack[ReadOptions]
 ) -> Report:
-    """Compares two checkpoints by name; bit for bit, unless there is a tolerance."""
+    """Compares two checkpoints by name; bit for bit, unless there is a tolerance.
+
+    `src_layout` describes `a`.
+    """
     prepared = prepare(options, ReadOptions)
-    handles = handle_of(a, prepared), handle_of(b, prepared)
+    for_b = {name: value for name, value in prepared.items() if name != "src_layout"}
+    handles = handle_of(a, prepared), handle_of(b, for_b)
     return make_report(_core.diff(*handles, atol, rtol, prepared))
 
 

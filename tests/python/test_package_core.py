@@ -255,3 +255,13 @@ def test_slicing_returns_the_same_kind_and_names_wrong_arguments():
             retensor.load_tensor(**good | {name: wrong})
     with pytest.raises(ValueError, match="rank"):
         retensor.load_tensor(numbers, [2], [0], 2)
+
+
+def test_src_layout_describes_the_first_side_of_a_diff(tmp_path):
+    whole = np.arange(6, dtype=np.float32)
+    (tmp_path / "ranks").mkdir()
+    for rank, part in enumerate(np.split(whole, 2)):
+        support.save(tmp_path / "ranks" / f"part{rank}.safetensors", {"w": part})
+    merged = support.save(tmp_path / "merged.safetensors", {"w": whole})
+    layout = {"mesh": {"tp": 2}, "tensors": [{"match": "w", "split": ["tp"]}]}
+    assert retensor.diff(tmp_path / "ranks", merged, src_layout=layout).ok
