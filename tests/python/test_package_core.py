@@ -265,3 +265,8 @@ def test_src_layout_describes_the_first_side_of_a_diff(tmp_path):
     merged = support.save(tmp_path / "merged.safetensors", {"w": whole})
     layout = {"mesh": {"tp": 2}, "tensors": [{"match": "w", "split": ["tp"]}]}
     assert retensor.diff(tmp_path / "ranks", merged, src_layout=layout).ok
+
+
+def test_logged_notes_spell_options_as_python_does(caplog):
+    retensor.verify(support.SAMPLES / "zip.pt", optimizer=True)
+    assert "so `optimizer=` adds nothing" in caplog.text
