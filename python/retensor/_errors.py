@@ -42,9 +42,8 @@ def _printable(message: str) -> str:
 
 def for_python(message: str) -> str:
     """A message of the library's, made printable, with options as Python spells them."""
-    text = _COMMAND_OPTION.sub(
-        lambda option: f"`{option[1].replace('-', '_')}=`", _printable(message)
-    )
+    text = _printable(message)
+    text = _COMMAND_OPTION.sub(lambda option: f"`{option[1].replace('-', '_')}=`", text)
     return _LIMIT_OPTION.sub(r'`retensor.set_limit("\1", N)`', text)
 
 

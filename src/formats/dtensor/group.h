@@ -17,7 +17,7 @@ typedef struct rt_file_groups {
     size_t count;
 } rt_file_groups;
 
-/* Finds the files of a folder that are named like one rank's torch.save. */
+/* Groups those files of a folder that are named like one rank's torch.save. */
 rt_status rt_file_groups_find(rt_arena *arena, const rt_listing *folder, rt_file_groups *out,
                               rt_error *err);
 
