@@ -49,6 +49,7 @@ include(cmake/embed.cmake)
 
 add_library(retensor SHARED)
 target_link_libraries(retensor PRIVATE core)
+target_link_options(retensor PRIVATE LINKER:-z,nodelete) # See src/base/json_guard.c.
 set_target_properties(retensor PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)

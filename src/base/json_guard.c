@@ -3,11 +3,15 @@
  * failed allocation. We jump out of it instead, and free what it had taken.
  *
  * Jansson has one allocator for the process. Ours passes every call on to the one before it, and
- * does nothing more outside rt_json_guarded_load(). */
+ * does nothing more outside rt_json_guarded_load(). It goes in at the first parse, by when a host
+ * has set its own, and never comes out, since others may have wrapped it in turn. That is why the
+ * shared library is linked so that it cannot be unloaded. */
 #include "base/json_guard.h"
 
 #include "base/memory.h"
+#include "base/numbers.h"
 
+#include <pthread.h>
 #include <setjmp.h>
 #include <stdint.h>
 
@@ -44,25 +48,27 @@ static void guarded_free(void *block)
     next_free(block);
 }
 
-__attribute__((constructor)) static void install_guard(void)
+static void install_guard(void)
 {
     json_get_alloc_funcs(&next_malloc, &next_free);
     json_set_alloc_funcs(guarded_malloc, guarded_free);
 }
 
-/* Jansson may outlive this library's code. */
-__attribute__((destructor)) static void remove_guard(void)
+/* A later allocator may hold a lock while it calls ours, so we must not jump over it. */
+static bool is_outermost(void)
 {
-    json_malloc_t installed;
-    json_get_alloc_funcs(&installed, NULL);
-    if (installed == guarded_malloc)
-        json_set_alloc_funcs(next_malloc, next_free);
+    static pthread_once_t installed = PTHREAD_ONCE_INIT;
+    pthread_once(&installed, install_guard);
+    json_malloc_t outer_malloc;
+    json_free_t outer_free;
+    json_get_alloc_funcs(&outer_malloc, &outer_free);
+    return outer_malloc == guarded_malloc && outer_free == guarded_free;
 }
 
 static int by_address(const void *a, const void *b)
 {
-    uintptr_t x = (uintptr_t) * (void *const *)a, y = (uintptr_t) * (void *const *)b;
-    return (x > y) - (x < y);
+    void *const *x = a, *const *y = b;
+    return RT_ORDER((uintptr_t)x[0], (uintptr_t)y[0]);
 }
 
 static void free_live_blocks(void **blocks, size_t count)
@@ -92,7 +98,7 @@ bool rt_json_guarded_load(const char *text, size_t size, size_t flags, json_t **
 {
     guard g = {.taken = 0};
     *out = NULL;
-    current = &g;
+    current = is_outermost() ? &g : NULL;
     bool had_memory = try_load(&g, text, size, flags, out, problem);
     current = NULL;
     if (!had_memory)

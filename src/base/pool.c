@@ -70,8 +70,8 @@ __attribute__((constructor)) static void open_pool(void)
     pthread_atfork(NULL, NULL, forget_threads);
 }
 
-/* Idle threads must not outlive the library's code. Busy ones mean that the process is exiting in
- * the middle of a job, and waiting for them would hold that up. */
+/* Idle threads are joined, so that leak checkers find nothing. Busy ones mean that the process is
+ * exiting in the middle of a job, and waiting for them would hold that up. */
 __attribute__((destructor)) static void close_pool(void)
 {
     pthread_mutex_lock(&pool.lock);

@@ -30,3 +30,7 @@ foreach(source ${test_sources})
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+add_dependencies(test_host retensor)
+target_compile_definitions(test_host PRIVATE LIBRARY="$<TARGET_FILE:retensor>")
+target_link_libraries(test_host PRIVATE ${CMAKE_DL_LIBS})
