@@ -1,8 +1,8 @@
 #include "base/file.h"
 
+#include "base/arena.h"
 #include "base/limit.h"
 #include "base/map.h"
-#include "base/memory.h"
 #include "base/numbers.h"
 #include "base/system.h"
 

@@ -2,7 +2,7 @@
 #ifndef RT_BASE_FOLDER_H
 #define RT_BASE_FOLDER_H
 
-#include "base/memory.h"
+#include "base/arena.h"
 
 #include <stdbool.h>
 

@@ -10,9 +10,15 @@
 /* `count` zeroed items, to release with free(). Not NULL for zero items. */
 void *rt_alloc(size_t count, size_t item_size, rt_error *err);
 
+/* A copy, to release with free(). */
+char *rt_alloc_string(const char *string, rt_error *err);
+
 /* Uninitialised room for tensor data, to release with free(). It is aligned to a cache line, and a
  * large one asks for huge pages, which makes the first touch several times faster. */
 void *rt_alloc_buffer(size_t size, rt_error *err);
+
+/* Fills in `err`, and returns NULL. */
+void *rt_out_of_memory(size_t count, size_t item_size, rt_error *err);
 
 /* Makes room for `needed` items in a heap array. `array` is the address of the array's pointer. */
 rt_status rt_reserve(void *array, size_t *capacity, size_t needed, size_t item_size, rt_error *err);
@@ -29,23 +35,5 @@ rt_status rt_reserve(void *array, size_t *capacity, size_t needed, size_t item_s
                 err) == RT_OK                                                                      \
          ? ((list)->items[(list)->count] = (item), (list)->count++, RT_OK)                         \
          : RT_ERR_NOMEM)
-
-/* Many allocations that are released together. Zero is an empty arena. Not thread-safe. */
-typedef struct rt_arena {
-    struct rt_arena_block *blocks;
-    size_t size; /* Bytes taken from the heap. */
-    struct rt_arena_recent *recent;
-} rt_arena;
-
-/* `count` zeroed items, aligned to 8 bytes. Not NULL for zero items. */
-void *rt_arena_alloc(rt_arena *arena, size_t count, size_t item_size, rt_error *err);
-void *rt_arena_copy(rt_arena *arena, const void *items, size_t count, size_t item_size,
-                    rt_error *err);
-/* A copy that others may have too. A model's many tensors have few shapes between them. */
-const int64_t *rt_arena_share_dims(rt_arena *arena, int count, const int64_t *dims, rt_error *err);
-/* A terminated copy of `length` bytes. */
-char *rt_arena_text(rt_arena *arena, const char *text, size_t length, rt_error *err);
-char *rt_arena_format(rt_arena *arena, rt_error *err, const char *format, ...) RT_PRINTF(3, 4);
-void rt_arena_free(rt_arena *arena);
 
 #endif

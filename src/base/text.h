@@ -2,7 +2,7 @@
 #ifndef RT_BASE_TEXT_H
 #define RT_BASE_TEXT_H
 
-#include "base/memory.h"
+#include "base/arena.h"
 
 #include <stdbool.h>
 #include <stdint.h>

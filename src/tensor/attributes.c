@@ -3,8 +3,6 @@
 
 #include "base/text.h"
 
-#include <string.h>
-
 rt_dtype rt_tensor_dtype(const rt_tensor *tensor)
 {
     return tensor->elements.dtype;
@@ -54,14 +52,9 @@ const char *rt_tensor_name(const rt_tensor *tensor)
 rt_status rt_tensor_set_name(rt_tensor *tensor, const char *name, rt_error *err)
 {
     RT_TRY(rt_tensor_check_given(tensor, "tensor", err));
-    char *copy = NULL;
-    if (name) {
-        size_t size = strlen(name) + 1;
-        copy = rt_alloc(size, 1, err);
-        if (!copy)
-            return RT_ERR_NOMEM;
-        memcpy(copy, name, size);
-    }
+    char *copy = name ? rt_alloc_string(name, err) : NULL;
+    if (name && !copy)
+        return RT_ERR_NOMEM;
     free(tensor->attributes.name);
     tensor->attributes.name = copy;
     return RT_OK;

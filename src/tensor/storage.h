@@ -2,8 +2,8 @@
 #ifndef RT_TENSOR_STORAGE_H
 #define RT_TENSOR_STORAGE_H
 
+#include "base/arena.h"
 #include "base/file.h"
-#include "base/memory.h"
 
 #include <stdatomic.h>
 

@@ -123,11 +123,9 @@ static rt_status join(rt_tree *parent, const char *key, bool is_number, rt_tree 
         return rt_fail(err, RT_ERR_ARG, "the %s already has the key '%s'", parent->type_name, key);
     RT_TRY(rt_reserve((void *)&parent->children, &parent->child_capacity,
                       parent->info.child_count + 1, sizeof *parent->children, err));
-    size_t key_size = strlen(key) + 1;
-    char *own = rt_alloc(key_size, 1, err);
+    char *own = rt_alloc_string(key, err);
     if (!own)
         return RT_ERR_NOMEM;
-    memcpy(own, key, key_size);
     if (rt_tree_has_keys(parent) && rt_map_put(&parent->by_key, own, child, err) != RT_OK) {
         free(own);
         return RT_ERR_NOMEM;
