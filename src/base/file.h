@@ -18,9 +18,8 @@ size_t rt_fileset_count(const rt_fileset *set);
 rt_file *rt_fileset_at(const rt_fileset *set, size_t index);
 /* Fails if a file was changed or replaced since it was opened. */
 rt_status rt_fileset_check_unchanged(const rt_fileset *set, rt_error *err);
-/* Returns the `status` of work that read the set. But what looks like damage is reported as a
- * change if a file has changed, so that nobody discards a checkpoint that was merely being saved
- * again. */
+/* Returns the `status` of work that read the set. But if a file has changed, what looks like damage
+ * is reported as that, so that nobody discards a checkpoint which was merely being saved again. */
 rt_status rt_fileset_blame_change(const rt_fileset *set, rt_status status, rt_error *err);
 
 /* Opens a regular file to read, following links. Opening a path again gives the same file. */
@@ -49,6 +48,8 @@ uint64_t rt_file_size(const rt_file *file);
 rt_status rt_file_read(rt_file *file, uint64_t offset, void *bytes, size_t size, rt_error *err);
 rt_status rt_file_write(rt_file *file, uint64_t offset, const void *bytes, size_t size,
                         rt_error *err);
+
+/* whole_file.c */
 
 /* Reads the whole of a file of at most `limit` bytes, which may be a pipe. The result is
  * terminated; release it with free(). */

@@ -30,6 +30,4 @@ rt_status rt_json_check_keys(json_t *object, const char *const *known, rt_error 
 void rt_json_add_string(rt_text *text, const char *string);
 void rt_json_add_sizes(rt_text *text, int count, const int64_t *sizes);
 
-bool rt_is_utf8(const char *string);
-
 #endif

@@ -91,6 +91,28 @@ void rt_text_free(rt_text *text)
     *text = (rt_text){0};
 }
 
+bool rt_is_utf8(const char *string)
+{
+    static const uint32_t smallest[] = {0, 0x80, 0x800, 0x10000};
+    for (const unsigned char *at = (const unsigned char *)string; *at;) {
+        uint32_t code = *at++;
+        if (code < 0x80)
+            continue;
+        if (code < 0xc0 || code >= 0xf8)
+            return false;
+        int tail = 1 + (code >= 0xe0) + (code >= 0xf0);
+        code &= 0x3fu >> tail;
+        for (int i = 0; i < tail; i++, at++) {
+            if ((*at & 0xc0) != 0x80)
+                return false;
+            code = code << 6 | (*at & 0x3f);
+        }
+        if (code < smallest[tail] || code > 0x10ffff || (code & ~0x7ffu) == 0xd800)
+            return false;
+    }
+    return true;
+}
+
 rt_dims_text rt_show_dims(int ndim, const int64_t *dims)
 {
     enum {

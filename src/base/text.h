@@ -29,6 +29,8 @@ void rt_text_pad(rt_text *text, char filler, size_t multiple);
 rt_status rt_text_status(const rt_text *text, rt_error *err);
 void rt_text_free(rt_text *text);
 
+bool rt_is_utf8(const char *string);
+
 /* A list of numbers as "[2, 3]", returned by value for use inside a message. */
 typedef struct rt_dims_text {
     char text[128];

@@ -1,7 +1,7 @@
 /* Tensors and plain values as the leaves of trees. */
 #include "params/leaves.h"
 
-#include "base/json.h"
+#include "base/text.h"
 #include "retensor/load.h"
 #include "tree/tree.h"
 
