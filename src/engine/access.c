@@ -164,7 +164,7 @@ static rt_status move_box(move *m, rt_error *err)
             rt_copy_strided(m->ndim, m->extent, size, zeros, zeros, m->elements, m->banded);
         return RT_OK;
     }
-    if (storage->bytes && !storage->crc_use && !m->view->fixups) {
+    if (rt_view_is_plain_memory(m->view)) {
         unsigned char *stored = storage->bytes + m->offset;
         if (m->writing)
             rt_copy_strided(m->ndim, m->extent, size, m->elements, m->banded, stored, m->stored);

@@ -21,8 +21,7 @@ static unsigned char *in_place(const rt_operand *operand, const rt_box *band)
     const rt_piece *piece = operand->pieces[0];
     const rt_view *view = &piece->view;
     int ndim = operand->entry->ndim;
-    if (!view->storage || !view->storage->bytes || view->storage->crc_use || view->fixups ||
-        !rt_is_row_major(ndim, band->extent, view->strides))
+    if (!rt_view_is_plain_memory(view) || !rt_is_row_major(ndim, band->extent, view->strides))
         return NULL;
     int64_t skipped = rt_index_offset(ndim, band->start, piece->start, view->strides);
     return view->storage->bytes + view->offset +

@@ -80,6 +80,10 @@ struct rt_plan {
     rt_arena arena;
 };
 
+/* stretch.c */
+
+rt_status rt_stretches_close_batch(rt_plan *plan, rt_error *err);
+
 /* packed.c */
 
 /* Describes two entries of one packed dtype as bytes. `*b` may be NULL. */

@@ -5,8 +5,7 @@
 #include "kernels/kernels.h"
 
 enum {
-    RT_LINE_BYTES = 64, /* A cache line. */
-    RT_LANE_BYTES = 16  /* The width within which every instruction set can shuffle. */
+    RT_LANE_BYTES = 16 /* The width within which every instruction set can shuffle. */
 };
 
 /* No e4m3 or e5m2 value times this overflows f32. */

@@ -7,6 +7,10 @@
 
 #include "kernels/dtype.h"
 
+enum {
+    RT_LINE_BYTES = 64 /* A cache line. */
+};
+
 /* Casts `count` adjacent elements between any two different types. Returns whether a finite value
  * overflowed the destination's range, in which case that element is what PyTorch gives. */
 bool rt_cast(rt_dtype from_dtype, const void *from, rt_dtype to_dtype, void *to, size_t count);

@@ -14,6 +14,12 @@ typedef struct rt_view {
     unsigned fixups;        /* RT_FIXUP_* bits, for views that are read. */
 } rt_view;
 
+/* Whether the elements can be used where they lie: on the host, with nothing to sum or to fix. */
+static inline bool rt_view_is_plain_memory(const rt_view *view)
+{
+    return view->storage && view->storage->bytes && !view->storage->crc_use && !view->fixups;
+}
+
 /* Refuses too many dimensions, a negative size, and more bytes than can be counted. After this, no
  * product of the shape's sizes and the dtype's width overflows. */
 rt_status rt_shape_check(rt_dtype dtype, int ndim, const int64_t *shape, rt_error *err);
