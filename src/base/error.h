@@ -26,8 +26,7 @@ void rt_error_set_os(rt_error *err, int os_error, const char *format, ...) RT_PR
 #define rt_fail_os(err, os_error, ...)                                                             \
     (rt_error_set_os(err, os_error, __VA_ARGS__), (rt_status)RT_ERR_IO)
 
-/* Sets `*out`, where a public function returns a handle, to NULL; or fails if there is no such
- * place. */
+/* The first step of a public function that returns a handle: clears `*out`, which must exist. */
 #define rt_clear_output(out, err)                                                                  \
     ((out) ? (*(out) = NULL, (rt_status)RT_OK) : rt_fail(err, RT_ERR_ARG, "`" #out "` is NULL"))
 

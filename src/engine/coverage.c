@@ -79,8 +79,7 @@ static rt_status compare_pairs(const rt_operand *operand, size_t first, size_t e
 }
 
 /* The pieces from `first` to `end` agree in every dimension before `dim`. They fall into groups
- * that are apart along `dim`. On a grid each group agrees along `dim` as well, which keeps this
- * linear. */
+ * that are apart along `dim`. On a grid each group agrees along it too, so this is linear. */
 static rt_status find_overlap(const rt_operand *operand, size_t first, size_t end, int dim,
                               uint64_t *comparisons, rt_error *err)
 {

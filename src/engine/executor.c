@@ -53,10 +53,10 @@ static rt_status run_band(const rt_plan *plan, unsigned worker, uint64_t band,
                           const rt_transfer **cursor, uint64_t *bytes, rt_error *err)
 {
     const rt_transfer *transfer = *cursor ? *cursor : plan->transfers.items;
-    while (transfer->tasks_end <= band)
+    while (transfer->bands_end <= band)
         transfer++;
     *cursor = transfer;
-    uint64_t first = transfer == plan->transfers.items ? 0 : transfer[-1].tasks_end;
+    uint64_t first = transfer == plan->transfers.items ? 0 : transfer[-1].bands_end;
     rt_status status =
         rt_band_run(plan, &plan->workspaces[worker], transfer, band - first, bytes, err);
     if (status == RT_ERR_IO || status == RT_ERR_FORMAT)

@@ -27,7 +27,7 @@ typedef struct rt_transfer {
     size_t second_buffer;  /* Where it starts in a worker's memory. */
     size_t scale_buffer;   /* Likewise: `scale_room` in f32, then two copies as they are stored. */
     size_t scale_room;
-    uint64_t tasks_end; /* Bands are numbered through all transfers, and ours end here. */
+    uint64_t bands_end; /* Bands are numbered through all transfers, and ours end here. */
 } rt_transfer;
 
 /* Adjacent elements of host memory need no band: they go straight to their place. */

@@ -21,7 +21,7 @@ typedef struct court {
     int rank, world_size;
     /* A ledger for each checksum of the source, in an order that all ranks share. `planned` is the
      * bytes of all of the source's pieces in it. */
-    rt_ledgers all;
+    rt_ledgers ledgers;
     rt_gathered given, heard;
     RT_LIST(const testimony *) witnesses; /* Of the checksum in hand. */
     RT_LIST(uint64_t) edges;
@@ -33,7 +33,7 @@ static rt_status list_checksums(court *job, const rt_entry *entry, rt_error *err
 {
     for (size_t i = 0; i < entry->piece_count; i++) {
         const rt_piece *piece = &entry->pieces[i];
-        RT_TRY(rt_ledgers_expect(&job->all, &job->arena, piece->view.storage, entry->label.name,
+        RT_TRY(rt_ledgers_expect(&job->ledgers, &job->arena, piece->view.storage, entry->label.name,
                                  rt_piece_bytes(entry, piece), err));
     }
     return entry->scale ? list_checksums(job, entry->scale, err) : RT_OK;
@@ -68,8 +68,9 @@ static rt_status prepare(court *job, const rt_plan *plan, const rt_catalog *sour
 
     rt_text text = {0};
     for (size_t judge = 0; judge < world_size; judge++) {
-        for (size_t i = judge; i < job->all.all.count; i += world_size) {
-            const rt_ledger *own = rt_ledgers_find(&plan->ledgers, job->all.all.items[i]->storage);
+        for (size_t i = judge; i < job->ledgers.all.count; i += world_size) {
+            const rt_ledger *own =
+                rt_ledgers_find(&plan->ledgers, job->ledgers.all.items[i]->storage);
             if (own)
                 testify(own, i, &text);
         }
@@ -183,7 +184,7 @@ static rt_status judge(court *job, rt_ledger *ledger, rt_plan_totals *totals, rt
             totals->checksums_skipped++;
             return RT_OK;
         }
-        RT_TRY(rt_ledger_settle(&job->all, ledger, job->buffer, RT_TASK_BYTES, err));
+        RT_TRY(rt_ledger_settle(&job->ledgers, ledger, job->buffer, RT_TASK_BYTES, err));
     }
     totals->checksums_passed++;
     return RT_OK;
@@ -196,9 +197,9 @@ static rt_status judge_own(court *job, rt_plan_totals *totals, rt_error *err)
     job->buffer = next ? rt_alloc_buffer(RT_TASK_BYTES, err) : NULL;
     if (!job->buffer)
         return RT_ERR_NOMEM;
-    for (size_t i = (size_t)job->rank; i < job->all.all.count; i += world_size) {
+    for (size_t i = (size_t)job->rank; i < job->ledgers.all.count; i += world_size) {
         RT_TRY(call_witnesses(job, i, next, err));
-        RT_TRY(judge(job, job->all.all.items[i], totals, err));
+        RT_TRY(judge(job, job->ledgers.all.items[i], totals, err));
     }
     return RT_OK;
 }
@@ -223,7 +224,7 @@ static rt_status check(court *job, rt_plan *plan, const rt_catalog *source, rt_t
                        rt_error *err)
 {
     RT_TRY(rt_agree(transport, prepare(job, plan, source, err), err));
-    if (!job->all.all.count)
+    if (!job->ledgers.all.count)
         return RT_OK;
     RT_TRY(rt_all_to_all(transport, &job->given, &job->heard, err));
     /* Each checksum counts once, on its judge. */
@@ -235,9 +236,9 @@ rt_status rt_plan_check_jointly(rt_plan *plan, const rt_catalog *source, rt_tran
                                 rt_error *err)
 {
     court job = {transport->rank, transport->world_size};
-    rt_ledgers_init(&job.all);
+    rt_ledgers_init(&job.ledgers);
     rt_status status = check(&job, plan, source, transport, err);
-    rt_ledgers_free(&job.all);
+    rt_ledgers_free(&job.ledgers);
     rt_gathered_free(&job.given);
     rt_gathered_free(&job.heard);
     free((void *)job.witnesses.items);

@@ -19,8 +19,8 @@ typedef struct rt_ledger {
     atomic_uint_fast64_t summed;
     atomic_uint sum;
     bool has_other_tensors;
-    /* The parts that some thread has summed or is summing, in order. Views may
-     * overlap and leave padding, and each byte must count once. */
+    /* The parts that some thread has summed or is summing, in order. Views may overlap and leave
+     * padding, and each byte must count once. */
     bool claimed_whole;
     RT_LIST(rt_span) claimed;
 } rt_ledger;

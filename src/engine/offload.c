@@ -157,8 +157,8 @@ static rt_status report_overflow(const rt_plan *plan, const rt_offload *offload,
     rt_status status = device->ops.read(device->context, at.element, element,
                                         rt_dtype_size(copy->from_dtype), &said);
     RT_TRY(rt_device_outcome(device, status, &said, err));
-    rt_stretch again = {element,          result,         1,
-                        copy->from_dtype, copy->to_dtype, offload->names.items[at.copy]};
+    const char *name = offload->names.items[at.copy];
+    rt_stretch again = {element, result, 1, copy->from_dtype, copy->to_dtype, name};
     rt_stretch_run(plan, &again, &(uint64_t){0}, &said);
     return rt_device_outcome(device, RT_ERR_OVERFLOW, &said, err);
 }

@@ -110,7 +110,7 @@ static rt_status add_transfer(rt_plan *plan, rt_transfer transfer, rt_error *err
         return RT_ERR_NOMEM;
     transfer.second_buffer = count * first;
     transfer.scale_buffer = count * (first + rest);
-    transfer.tasks_end = plan->band_count + bands;
+    transfer.bands_end = plan->band_count + bands;
     /* A visit carries on after damage, and needs ledgers for the pieces that it then skips. */
     bool may_skip_ledgers = bands == 1 && !transfer.is_visit && !plan->keeps_all_ledgers;
     RT_TRY(account(plan, transfer.start, transfer.extent, &transfer.from, may_skip_ledgers, err));

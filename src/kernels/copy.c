@@ -7,10 +7,10 @@
 
 typedef struct box {
     int ndim;
-    rt_axis axes[RT_MAX_DIMS]; /* By rising stride in the destination. */
+    rt_copy_axis axes[RT_MAX_DIMS]; /* By rising stride in the destination. */
 } box;
 
-static void insert_axis(box *b, rt_axis axis)
+static void insert_axis(box *b, rt_copy_axis axis)
 {
     assert(b->ndim < RT_MAX_DIMS);
     int at = b->ndim++;
@@ -20,18 +20,18 @@ static void insert_axis(box *b, rt_axis axis)
 }
 
 /* An axis of one step, if there is none at that place. */
-static rt_axis remove_axis(box *b, int at)
+static rt_copy_axis remove_axis(box *b, int at)
 {
     if (at >= b->ndim)
-        return (rt_axis){.extent = 1};
-    rt_axis axis = b->axes[at];
+        return (rt_copy_axis){.extent = 1};
+    rt_copy_axis axis = b->axes[at];
     for (b->ndim--; at < b->ndim; at++)
         b->axes[at] = b->axes[at + 1];
     return axis;
 }
 
 /* Whether one step of `outer` is a whole run of `inner` on both sides. */
-static bool continues(rt_axis inner, rt_axis outer)
+static bool continues(rt_copy_axis inner, rt_copy_axis outer)
 {
     return outer.from_stride == inner.extent * inner.from_stride &&
            outer.to_stride == inner.extent * inner.to_stride;
@@ -71,14 +71,14 @@ static rt_plane remove_plane(box *b, int64_t element_size)
     return plane;
 }
 
-static void copy_planes(const rt_isa *isa, const rt_plane *plane, const rt_axis *axes, int ndim,
-                        const char *from, char *to)
+static void copy_planes(const rt_isa *isa, const rt_plane *plane, const rt_copy_axis *axes,
+                        int ndim, const char *from, char *to)
 {
     if (ndim == 0) {
         rt_plane_copy(isa, plane, from, to);
         return;
     }
-    rt_axis axis = axes[ndim - 1];
+    rt_copy_axis axis = axes[ndim - 1];
     for (int64_t i = 0; i < axis.extent; i++)
         copy_planes(isa, plane, axes, ndim - 1, from + i * axis.from_stride,
                     to + i * axis.to_stride);
@@ -92,7 +92,7 @@ void rt_copy_strided_with(const rt_isa *isa, int ndim, const int64_t *extent, si
     b.ndim = 0;
     int64_t from_offset = 0, to_offset = 0;
     for (int i = ndim - 1; i >= 0; i--) {
-        rt_axis axis = {extent[i], from_strides[i], to_strides[i]};
+        rt_copy_axis axis = {extent[i], from_strides[i], to_strides[i]};
         if (axis.extent == 0)
             return;
         if (axis.extent == 1)
@@ -100,7 +100,7 @@ void rt_copy_strided_with(const rt_isa *isa, int ndim, const int64_t *extent, si
         if (axis.to_stride < 0) { /* Walk it from its other end. */
             from_offset += (axis.extent - 1) * axis.from_stride;
             to_offset += (axis.extent - 1) * axis.to_stride;
-            axis = (rt_axis){axis.extent, -axis.from_stride, -axis.to_stride};
+            axis = (rt_copy_axis){axis.extent, -axis.from_stride, -axis.to_stride};
         }
         insert_axis(&b, axis);
     }

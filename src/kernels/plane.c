@@ -14,7 +14,7 @@ enum {
 };
 
 /* Moves each cell in chunks of `width` bytes, the last of which may overlap the one before. */
-RT_SPECIALISED void move_cells(int64_t width, int64_t cell, rt_axis outer, rt_axis inner,
+RT_SPECIALISED void move_cells(int64_t width, int64_t cell, rt_copy_axis outer, rt_copy_axis inner,
                                const char *from, char *to)
 {
     for (int64_t i = 0; i < outer.extent; i++) {

@@ -46,13 +46,14 @@ static rt_status check_member(const loading *job, const rt_member *member, rt_er
 
 typedef struct claim {
     uintptr_t device;
-    rt_span span;
+    rt_address_span span;
     bool is_written;
 } claim;
 
 static claim claim_of(const rt_tensor *tensor, bool is_written)
 {
-    rt_span span = rt_tensor_is_meta(tensor) ? (rt_span){0} : rt_tensor_span(tensor);
+    rt_address_span span =
+        rt_tensor_is_meta(tensor) ? (rt_address_span){0} : rt_tensor_span(tensor);
     return (claim){(uintptr_t)rt_tensor_device(tensor), span, is_written};
 }
 

@@ -6,7 +6,7 @@
 typedef struct occupant {
     const rt_tensor *tensor; /* NULL once another stands for it. */
     uintptr_t space;         /* Addresses compare only within one. */
-    rt_span span;
+    rt_address_span span;
     size_t index;
     bool is_source;
 } occupant;

@@ -42,12 +42,12 @@ static uintptr_t first_address(const rt_elements *elements)
     return (uintptr_t)elements->block->address + elements->offset;
 }
 
-rt_span rt_tensor_span(const rt_tensor *tensor)
+rt_address_span rt_tensor_span(const rt_tensor *tensor)
 {
     uint64_t before, after;
     (void)rt_elements_reach(&tensor->elements, &before, &after); /* Checked when it was made. */
     uintptr_t address = after ? first_address(&tensor->elements) : 0;
-    return (rt_span){address - before, address + after};
+    return (rt_address_span){address - before, address + after};
 }
 
 /* Whether their blocks meet, which rules out most pairs of tensors cheaply. */
@@ -120,7 +120,7 @@ bool rt_tensors_overlap(const rt_tensor *a, const rt_tensor *b)
 {
     if (!share_addresses(a, b))
         return false;
-    rt_span one = rt_tensor_span(a), other = rt_tensor_span(b);
+    rt_address_span one = rt_tensor_span(a), other = rt_tensor_span(b);
     return one.first < other.end && other.first < one.end &&
            !are_interleaved(&a->elements, &b->elements, one.first, other.first) &&
            !are_interleaved(&b->elements, &a->elements, other.first, one.first);

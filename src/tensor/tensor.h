@@ -100,11 +100,11 @@ bool rt_elements_reach(const rt_elements *elements, uint64_t *before, uint64_t *
 
 /* Addresses from `first` up to `end` on the tensor's device. Both are 0 for an empty tensor. Meta
  * has no addresses, so there they count from the start of the block. */
-typedef struct rt_span {
+typedef struct rt_address_span {
     uintptr_t first, end;
-} rt_span;
+} rt_address_span;
 
-rt_span rt_tensor_span(const rt_tensor *tensor);
+rt_address_span rt_tensor_span(const rt_tensor *tensor);
 
 /* Whether they are the same elements in the same order, as tied weights are. */
 bool rt_tensors_coincide(const rt_tensor *a, const rt_tensor *b);
