@@ -18,8 +18,9 @@ static size_t companion_index(const rt_origin *origin, const char *name)
     return i;
 }
 
-rt_status rt_companion_read(const rt_catalog *catalog, const char *name, rt_text *text,
-                            rt_error *err)
+/* Appends a companion's content to `text` as UTF-8. `text->bytes` stays NULL if there is none. */
+static rt_status read_companion(const rt_catalog *catalog, const char *name, rt_text *text,
+                                rt_error *err)
 {
     size_t index = companion_index(&catalog->origin, name);
     if (index == catalog->origin.companion_count)
@@ -113,7 +114,7 @@ rt_status rt_config_load(const rt_catalog *catalog, const char *name, json_t **o
 {
     *out = NULL;
     rt_text text = {0}, standard = {0};
-    rt_status status = rt_companion_read(catalog, name, &text, err);
+    rt_status status = read_companion(catalog, name, &text, err);
     if (status == RT_OK && text.bytes) {
         blank_unreadable_numbers(text.bytes, &standard);
         status = rt_text_status(&standard, err);
@@ -220,7 +221,7 @@ static rt_status edit_config(rt_catalog *catalog, span_finder find, const char *
                              const char *replacement, rt_error *err)
 {
     rt_text config = {0}, changed = {0};
-    rt_status status = rt_companion_read(catalog, "config.json", &config, err);
+    rt_status status = read_companion(catalog, "config.json", &config, err);
     if (status == RT_OK && config.bytes &&
         replace_spans(config.bytes, find, key, replacement, &changed))
         status = rt_companion_set(catalog, "config.json", &changed, err);

@@ -6,10 +6,6 @@
 #include "base/json.h"
 #include "catalog/catalog.h"
 
-/* Appends a companion's content to `text` as UTF-8. `text->bytes` stays NULL if there is none. */
-rt_status rt_companion_read(const rt_catalog *catalog, const char *name, rt_text *text,
-                            rt_error *err);
-
 /* Adds or replaces a companion, with a copy of `text`. */
 rt_status rt_companion_set(rt_catalog *catalog, const char *name, const rt_text *text,
                            rt_error *err);

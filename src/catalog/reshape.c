@@ -83,8 +83,7 @@ static rt_status add_rows(rt_arena *arena, rt_entry *entry, int axis, int64_t at
                           const rt_entry *source, int64_t first, int64_t length, rt_error *err)
 {
     int64_t place[RT_MAX_DIMS] = {0};
-    rt_box box = {0};
-    copy_dims(source->ndim, source->shape, box.extent);
+    rt_box box = rt_whole_box(source->ndim, source->shape);
     box.start[axis] = first;
     box.extent[axis] = length;
     place[axis] = at;

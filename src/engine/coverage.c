@@ -137,9 +137,7 @@ rt_status rt_operand_prove_cover(const rt_operand *operand, rt_error *err)
     uint64_t comparisons = 0;
     RT_TRY(find_overlap(operand, 0, operand->count, 0, &comparisons, err));
 
-    rt_box box = {0};
-    for (int d = 0; d < entry->ndim; d++)
-        box.extent[d] = entry->shape[d];
+    rt_box box = rt_whole_box(entry->ndim, entry->shape);
     int64_t volume = rt_volume(entry->ndim, entry->shape), held = held_within(operand, &box);
     if (held == volume)
         return RT_OK;

@@ -7,9 +7,7 @@
 static rt_status add_zeros(rt_plan *plan, rt_arena *arena, const rt_entry *local, int dim,
                            int64_t start, int64_t length, rt_error *err)
 {
-    rt_box slab = {0};
-    for (int d = 0; d < local->ndim; d++)
-        slab.extent[d] = local->shape[d];
+    rt_box slab = rt_whole_box(local->ndim, local->shape);
     slab.start[dim] = start;
     slab.extent[dim] = length;
     rt_entry *zeros, *padding;

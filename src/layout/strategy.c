@@ -36,8 +36,7 @@ static int by_stage_then_name(const void *left, const void *right)
     const rt_strategy_item *a = left, *b = right;
     if (a->stage != b->stage)
         return RT_ORDER(a->stage, b->stage);
-    int order = rt_natural_order(a->name, b->name);
-    return order ? order : strcmp(a->name, b->name);
+    return rt_natural_order(a->name, b->name);
 }
 
 static bool same_ints(rt_ints a, rt_ints b)

@@ -57,8 +57,7 @@ static rt_status ask_for_box(const rt_load_opts *opts, const rt_entry *entry, rt
                              rt_error *err)
 {
     int ndim = entry->ndim;
-    for (int d = 0; d < ndim; d++)
-        box->extent[d] = entry->shape[d];
+    *box = rt_whole_box(ndim, entry->shape);
     rt_error cause = rt_callback_error();
     rt_status status = opts->box(opts->context, entry->label.name, ndim, entry->shape, box->start,
                                  box->extent, &cause);
@@ -88,7 +87,7 @@ rt_status rt_reader_portion(rt_reader *reader, const rt_entry *entry, rt_portion
     RT_TRY(rt_shard_new(arena, entry->ndim, entry->shape, &out->shard, err));
     if (!opts->box)
         return RT_OK;
-    rt_box box = {0};
+    rt_box box;
     RT_TRY(ask_for_box(opts, entry, &box, err));
     for (int d = 0; d < entry->ndim; d++)
         RT_TRY(rt_shard_set_runs(arena, out->shard, d, &(rt_run){box.start[d], box.extent[d]}, 1,

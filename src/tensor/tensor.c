@@ -39,12 +39,7 @@ static rt_status check_description(rt_dtype dtype, int ndim, const int64_t *shap
         return rt_fail(err, RT_ERR_ARG, "%d is not a dtype", (int)dtype);
     if (ndim < 0 || (ndim && !shape))
         return rt_fail(err, RT_ERR_ARG, "a tensor of %d dimensions has no shape", ndim);
-    rt_status status = rt_shape_check(dtype, ndim, shape, err);
-    if (status != RT_ERR_FORMAT)
-        return status;
-    if (err)
-        err->status = RT_ERR_ARG; /* It came from the caller, and not from a file. */
-    return RT_ERR_ARG;
+    return rt_error_blame_caller(rt_shape_check(dtype, ndim, shape, err), err);
 }
 
 /* Makes a tensor that has no place yet. Bindings make thousands in a call, so each is filled in

@@ -96,6 +96,14 @@ bool rt_index_next(int ndim, int64_t *index, const int64_t *extent, const int64_
     return false;
 }
 
+rt_box rt_whole_box(int ndim, const int64_t *shape)
+{
+    rt_box box = {0};
+    for (int d = 0; d < ndim; d++)
+        box.extent[d] = shape[d];
+    return box;
+}
+
 bool rt_intersect(int ndim, const int64_t *a_start, const int64_t *a_extent, const int64_t *b_start,
                   const int64_t *b_extent, rt_box *out)
 {

@@ -61,6 +61,8 @@ typedef struct rt_box {
     int64_t extent[RT_MAX_DIMS];
 } rt_box;
 
+rt_box rt_whole_box(int ndim, const int64_t *shape);
+
 /* False if the two boxes share no element. */
 bool rt_intersect(int ndim, const int64_t *a_start, const int64_t *a_extent, const int64_t *b_start,
                   const int64_t *b_extent, rt_box *out);
