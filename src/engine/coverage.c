@@ -144,7 +144,7 @@ rt_status rt_operand_prove_cover(const rt_operand *operand, rt_error *err)
     narrow_to_gap(operand, &box);
     rt_error_set(err, RT_ERR_FORMAT,
                  "has a gap: %" PRId64 " of the %" PRId64
-                 " elements of shape %s are in no file, the first at index %s; is a rank missing?",
+                 " elements of shape %s are missing, the first at index %s; was a rank left out?",
                  volume - held, volume, rt_show_dims(entry->ndim, entry->shape).text,
                  rt_show_dims(entry->ndim, box.start).text);
     rt_entry_blame(entry, err);

@@ -246,6 +246,7 @@ static void a_gap_is_located(void **state)
     rt_entry *entry = new_entry(&arena, 3, (int64_t[]){4, 5, 6});
     require_ok(rt_entry_add_range(&arena, entry, 0, 47, &(rt_view){0}, 0, &test_error));
     require_ok(rt_entry_add_range(&arena, entry, 50, 70, &(rt_view){0}, 1, &test_error));
+    require_error(read_all(entry, NULL), RT_ERR_FORMAT, "of shape [4, 5, 6] are missing");
     require_error(read_all(entry, NULL), RT_ERR_FORMAT, "3 of the 120 elements");
     require(strstr(test_error.message, "[1, 2, 5]"));
     rt_arena_free(&arena);
