@@ -82,7 +82,8 @@ static rt_status deliver(rt_status status, rt_layout **layout, rt_error *err)
 
 rt_status rt_layout_open(const char *path, rt_layout **out, rt_error *err)
 {
-    if (!path || !out)
+    RT_TRY(rt_clear_output(out, err));
+    if (!path)
         return rt_fail(err, RT_ERR_ARG, "rt_layout_open: an argument is NULL");
     RT_TRY(rt_layout_new(path, out, err));
     struct stat info;
@@ -93,7 +94,8 @@ rt_status rt_layout_open(const char *path, rt_layout **out, rt_error *err)
 
 rt_status rt_layout_parse(const char *text, size_t size, rt_layout **out, rt_error *err)
 {
-    if (!text || !out)
+    RT_TRY(rt_clear_output(out, err));
+    if (!text)
         return rt_fail(err, RT_ERR_ARG, "rt_layout_parse: an argument is NULL");
     RT_TRY(rt_layout_new("layout", out, err));
     return deliver(read_bytes(*out, "layout", text, size, false, err), out, err);

@@ -150,9 +150,8 @@ static rt_status add_given(rt_layout *layout, const rt_strategy_item *items, siz
 rt_status rt_layout_from_strategy(const rt_strategy_item *items, size_t count, rt_layout **out,
                                   rt_error *err)
 {
-    if (out)
-        *out = NULL;
-    if (!items || !out)
+    RT_TRY(rt_clear_output(out, err));
+    if (!items)
         return rt_fail(err, RT_ERR_ARG, "rt_layout_from_strategy: an argument is NULL");
     RT_TRY(rt_layout_new("strategy", out, err));
     rt_status status = add_given(*out, items, count, err);

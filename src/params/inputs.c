@@ -55,9 +55,8 @@ rt_status rt_plan_add_moved_inputs(rt_plan *plan, const rt_tree *inputs, rt_devi
 rt_status rt_clone_inputs(const rt_tree *inputs, const rt_run_opts *run, rt_tree **out,
                           rt_error *err)
 {
-    if (out)
-        *out = NULL;
-    if (!inputs || !out)
+    RT_TRY(rt_clear_output(out, err));
+    if (!inputs)
         return rt_fail(err, RT_ERR_ARG, "rt_clone_inputs: an argument is NULL");
     rt_plan *plan;
     RT_TRY(rt_plan_new(run, &plan, err));

@@ -90,11 +90,10 @@ static rt_status load(loading *job, const rt_catalog *source, const rt_load_opts
 rt_status rt_load(const rt_checkpoint *source, const rt_load_opts *opts, rt_tree **out,
                   rt_report **report, rt_error *err)
 {
-    if (out)
-        *out = NULL;
     if (report)
         *report = NULL;
-    if (!source || !out)
+    RT_TRY(rt_clear_output(out, err));
+    if (!source)
         return rt_fail(err, RT_ERR_ARG, "rt_load: an argument is NULL");
     loading job = {0};
     rt_status status = rt_reader_close(&job.reader, load(&job, source->catalog, opts, err), report);

@@ -131,12 +131,11 @@ rt_status rt_module_convert(rt_tree *module, const rt_module_opts *opts, rt_erro
 rt_status rt_module_move(rt_tree *module, const rt_tree *inputs, const rt_module_opts *opts,
                          rt_tree **moved, rt_error *err)
 {
-    if (moved)
-        *moved = NULL;
+    RT_TRY(rt_clear_output(moved, err));
     conversion job = {0};
     RT_TRY(read_options(opts, &job.opts, err));
-    if (!module || !inputs || !job.opts.device || !moved)
-        return rt_fail(err, RT_ERR_ARG, "a move needs a module, inputs, a device and `moved`");
+    if (!module || !inputs || !job.opts.device)
+        return rt_fail(err, RT_ERR_ARG, "a move needs a module, inputs and a device");
     rt_status status = convert(&job, module, inputs, moved, err);
     if (status != RT_OK) {
         rt_tree_free(*moved);

@@ -21,8 +21,7 @@ typedef struct slicing {
 static rt_status begin(slicing *job, const rt_tensor *model, const char *role, rt_tensor **out,
                        rt_error *err)
 {
-    if (!out)
-        return rt_fail(err, RT_ERR_ARG, "`out` is NULL");
+    RT_TRY(rt_clear_output(out, err));
     RT_TRY(rt_tensor_check_given(model, role, err));
     job->model = model;
     job->label.name = rt_tensor_label(model);

@@ -33,9 +33,7 @@ static rt_status new_node(rt_tree_kind kind, const char *type_name, rt_tree **ou
 
 rt_status rt_tree_new(rt_tree_kind kind, const char *type_name, rt_tree **out, rt_error *err)
 {
-    if (!out)
-        return rt_fail(err, RT_ERR_ARG, "rt_tree_new: `out` is NULL");
-    *out = NULL;
+    RT_TRY(rt_clear_output(out, err));
     if (kind == RT_TREE_HOLE || kind == RT_TREE_NONE)
         return new_node(kind, kind_names[kind], out, err);
     if (!is_container(kind))
@@ -59,9 +57,7 @@ static void let_go(rt_leaf leaf)
 
 rt_status rt_tree_new_leaf(rt_leaf leaf, rt_tree **out, rt_error *err)
 {
-    if (!out)
-        return rt_fail(err, RT_ERR_ARG, "rt_tree_new_leaf: `out` is NULL");
-    *out = NULL;
+    RT_TRY(rt_clear_output(out, err));
     if (!leaf.type || !leaf.type->name)
         return rt_fail(err, RT_ERR_ARG, "a leaf needs a type that has a name");
     RT_TRY(new_node(RT_TREE_LEAF, leaf.type->name, out, err));

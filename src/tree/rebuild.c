@@ -63,9 +63,8 @@ static rt_status rebuild(const rebuilding *job, const rt_tree *node, rt_tree **o
 rt_status rt_tree_nested_map(const rt_tree *tree, rt_tree_condition condition, const char *accepted,
                              rt_tree_fn fn, void *context, rt_tree **out, rt_error *err)
 {
-    if (out)
-        *out = NULL;
-    if (!tree || !condition || !fn || !out)
+    RT_TRY(rt_clear_output(out, err));
+    if (!tree || !condition || !fn)
         return rt_fail(err, RT_ERR_ARG, "rt_tree_nested_map: an argument is NULL");
     return rebuild(&(rebuilding){tree, condition, accepted, fn, context}, tree, out, err);
 }
@@ -134,9 +133,8 @@ static rt_status take_leaf(void *cursor, const rt_tree *const *nodes, rt_tree **
 rt_status rt_tree_unflatten(const rt_tree *structure, const rt_leaf *leaves, size_t count,
                             size_t *used, rt_tree **out, rt_error *err)
 {
-    if (out)
-        *out = NULL;
-    if (!structure || (count && !leaves) || !out)
+    RT_TRY(rt_clear_output(out, err));
+    if (!structure || (count && !leaves))
         return rt_fail(err, RT_ERR_ARG, "rt_tree_unflatten: an argument is NULL");
     size_t needed = structure->info.leaf_count;
     if (count < needed || (count > needed && !used))
@@ -168,10 +166,9 @@ static rt_status map_next(void *context, const rt_tree *const *first, rt_tree **
 rt_status rt_tree_map(const rt_tree *const *trees, size_t count, rt_tree_fn fn, void *context,
                       rt_tree **out, rt_error *err)
 {
-    if (out)
-        *out = NULL;
-    if (!trees || !count || !fn || !out)
-        return rt_fail(err, RT_ERR_ARG, "rt_tree_map needs a tree, a function and `out`");
+    RT_TRY(rt_clear_output(out, err));
+    if (!trees || !count || !fn)
+        return rt_fail(err, RT_ERR_ARG, "rt_tree_map needs a tree and a function");
     for (size_t i = 0; i < count; i++) {
         if (!trees[i])
             return rt_fail(err, RT_ERR_ARG, "rt_tree_map: tree %zu is NULL", i);

@@ -183,9 +183,18 @@ static void damaged_files_are_read_or_refused(void **state)
     require(accepted > 0 && accepted < rounds / 2);
 }
 
+static void a_refused_call_leaves_no_handle(void **state)
+{
+    rt_layout *opened = (void *)state, *parsed = (void *)state;
+    require_error(rt_layout_open(NULL, &opened, &test_error), RT_ERR_ARG, "is NULL");
+    require_error(rt_layout_parse(NULL, 0, &parsed, &test_error), RT_ERR_ARG, "is NULL");
+    require(!opened && !parsed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_refused_call_leaves_no_handle),
         cmocka_unit_test(a_protobuf_strategy_gives_its_items),
         cmocka_unit_test(impossible_items_are_refused),
         cmocka_unit_test(bad_json_names_its_key),
