@@ -5,6 +5,7 @@
 
 #include "retensor/dtype.h"
 #include "retensor/layout.h"
+#include "retensor/limit.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -13,8 +14,6 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-#define RT_MAX_DIMS 16
 
 typedef struct rt_checkpoint rt_checkpoint;
 
@@ -26,7 +25,7 @@ typedef struct rt_open_opts {
     uint32_t struct_size;
     uint32_t flags;          /* RT_OPEN_* bits. */
     const rt_layout *layout; /* Describes rank files that do not describe themselves. */
-    uint64_t max_expansion;  /* Tensor bytes that a job may make of each stored byte. */
+    uint64_t max_expansion;  /* Tensor bytes for each stored byte. Default: 2000. */
 } rt_open_opts;
 /* clang-format off */
 #define RT_OPEN_OPTS_INIT {sizeof(rt_open_opts), 0, NULL, 0}

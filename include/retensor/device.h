@@ -3,6 +3,7 @@
 #define RETENSOR_DEVICE_H
 
 #include "retensor/dtype.h"
+#include "retensor/limit.h"
 
 #include <stdbool.h>
 #include <stddef.h>

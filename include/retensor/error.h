@@ -5,9 +5,11 @@
  *   which may be NULL. On failure, handles that it would have returned are NULL.
  * - Options start with their own size, and zero means the default. Initialise them with their
  *   _INIT macro, or pass NULL for all defaults.
- * - Structures that the library returns by pointer may gain fields at the end.
+ * - Structures that the library returns by pointer may gain fields at the end. Fields called
+ *   `reserved` may gain a meaning, so leave them zero. Every other structure is fixed.
  * - Functions that free a handle accept NULL.
- * - The library never prints, exits or aborts. */
+ * - The library never prints, exits or aborts.
+ * - A program that gives Jansson an allocator must do so before its first call to retensor. */
 #ifndef RETENSOR_ERROR_H
 #define RETENSOR_ERROR_H
 

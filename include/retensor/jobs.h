@@ -1,5 +1,7 @@
 /* Jobs on whole checkpoints: convert, diff and verify.
- * Each runs on several threads in bounded memory, and any number may run at once. */
+ *
+ * Ownership: free `*report` with rt_report_free().
+ * Threads: each job runs on several, in bounded memory, and any number of jobs may run at once. */
 #ifndef RETENSOR_JOBS_H
 #define RETENSOR_JOBS_H
 
@@ -31,7 +33,7 @@ typedef struct rt_run_opts {
 #define RT_RUN_OPTS_INIT {sizeof(rt_run_opts), 0, 0, 0, NULL, NULL}
 /* clang-format on */
 
-/* What a job did or found. Free it with rt_report_free(). */
+/* What a job did or found. It never changes, so any number of threads may read it. */
 typedef struct rt_report rt_report;
 
 enum {
@@ -94,12 +96,14 @@ typedef struct rt_diff_opts {
 /* clang-format on */
 
 /* Compares two checkpoints by tensor name, whatever their formats and layouts. Differences are
- * findings in the report, not errors. */
+ * findings in the report, not errors.
+ * Errors: those of rt_checkpoint_open(), and RT_ERR_CANCELLED. */
 RT_API RT_NODISCARD rt_status rt_diff(const rt_checkpoint *a, const rt_checkpoint *b,
                                       const rt_diff_opts *opts, rt_report **report, rt_error *err);
 
 /* Reads every tensor, checks every checksum and compares all replicas. Damage is a finding in the
- * report, not an error. */
+ * report, not an error.
+ * Errors: those of rt_checkpoint_open(), and RT_ERR_CANCELLED. */
 RT_API RT_NODISCARD rt_status rt_verify(const rt_checkpoint *checkpoint, const rt_run_opts *opts,
                                         rt_report **report, rt_error *err);
 

@@ -17,7 +17,8 @@ typedef struct rt_layout rt_layout;
 /* Reads a layout file (docs/layout.md); a MindSpore strategy file, protobuf or JSON; or a folder of
  * the strategy files of a pipeline's ranks (docs/mindspore.md). The content tells which.
  * Ownership: free `*out` with rt_layout_free().
- * Errors: RT_ERR_IO; RT_ERR_FORMAT, naming the line or the key; RT_ERR_LIMIT; RT_ERR_NOMEM. */
+ * Errors: RT_ERR_IO; RT_ERR_FORMAT, naming the line or the key; RT_ERR_UNSUPPORTED for a later
+ *   version; RT_ERR_ARG; RT_ERR_LIMIT; RT_ERR_NOMEM. */
 RT_API RT_NODISCARD rt_status rt_layout_open(const char *path, rt_layout **out, rt_error *err);
 
 /* The same for the `size` bytes of such a file in memory. */

@@ -10,6 +10,8 @@
 extern "C" {
 #endif
 
+#define RT_MAX_DIMS 16 /* Of a tensor. */
+
 /* Raises or lowers a limit for the whole process, as `--limit NAME=N` does; 0 restores its default.
  * The message of an RT_ERR_LIMIT gives the name.
  * Threads: any; a job that is running may see the old value or the new.

@@ -25,8 +25,8 @@ RT_API RT_NODISCARD rt_status rt_slice_tensor(const rt_tensor *tensor, rt_ints d
                                               rt_tensor **out, rt_error *err);
 
 /* What `rank` loads into `current`, a layerwise-parallel parameter: all of `loaded` if they have
- * one shape, and otherwise its block of rows, of `world_size` equal ones. Errors: also RT_ERR_ARG
- * if that block does not have the shape of `current`. */
+ * one shape, and otherwise its block of rows, of `world_size` equal ones.
+ * Errors: also RT_ERR_ARG if that block does not have the shape of `current`. */
 RT_API RT_NODISCARD rt_status rt_slice_layerwise(const rt_tensor *loaded, const rt_tensor *current,
                                                  int rank, int world_size, const rt_run_opts *run,
                                                  rt_tensor **out, rt_error *err);

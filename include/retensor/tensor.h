@@ -3,9 +3,9 @@
  *
  * Ownership: a function that makes a tensor gives one reference, to drop with rt_tensor_release().
  *   Memory lasts until no tensor uses it.
- * Threads: any number may retain, release, read and make views of one tensor, while none changes
- * it. Errors: RT_ERR_ARG, RT_ERR_NOMEM, RT_ERR_LIMIT for more than RT_MAX_DIMS dimensions, and
- * whatever a device reports. A call that fails changes nothing, unless it says otherwise. */
+ * Threads: any number may retain, release, read and view one tensor, while none changes it.
+ * Errors: RT_ERR_ARG, RT_ERR_NOMEM, RT_ERR_LIMIT for more than RT_MAX_DIMS dimensions, and whatever
+ *   a device reports. A call that fails changes nothing, unless it says otherwise. */
 #ifndef RETENSOR_TENSOR_H
 #define RETENSOR_TENSOR_H
 

@@ -36,6 +36,7 @@ typedef struct rt_leaf_type {
     /* Called when a tree starts and stops holding a value. Either may be NULL. */
     void (*retain)(void *value);
     void (*release)(void *value);
+    uint64_t reserved[4]; /* Zero. */
 } rt_leaf_type;
 
 typedef struct rt_leaf {

@@ -1,6 +1,6 @@
 /* Reduces a strided box to as few axes as it needs, and copies it a plane at a time. */
 #include "kernels/plane.h"
-#include "retensor/checkpoint.h"
+#include "retensor/limit.h"
 
 #include <assert.h>
 #include <stdlib.h>

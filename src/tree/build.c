@@ -60,6 +60,9 @@ rt_status rt_tree_new_leaf(rt_leaf leaf, rt_tree **out, rt_error *err)
     RT_TRY(rt_clear_output(out, err));
     if (!leaf.type || !leaf.type->name)
         return rt_fail(err, RT_ERR_ARG, "a leaf needs a type that has a name");
+    const uint64_t *reserved = leaf.type->reserved;
+    if (reserved[0] | reserved[1] | reserved[2] | reserved[3])
+        return rt_fail(err, RT_ERR_ARG, "the leaf's type needs a newer retensor than " RT_VERSION);
     RT_TRY(new_node(RT_TREE_LEAF, leaf.type->name, out, err));
     hold(leaf);
     (*out)->info.leaf = leaf;

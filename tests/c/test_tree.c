@@ -353,6 +353,14 @@ static void failed_allocations_change_nothing(void **state)
     rt_tree_free(tree), rt_tree_free(out);
 }
 
+static void a_leaf_type_of_a_later_release_is_refused(void **state)
+{
+    static const rt_leaf_type later = {"later", .reserved[3] = 1};
+    rt_tree *leaf;
+    require_error(rt_tree_new_leaf((rt_leaf){&later, state}, &leaf, &test_error), RT_ERR_ARG,
+                  "newer retensor");
+}
+
 #define TREE_TEST(name) cmocka_unit_test_teardown(name, nothing_is_held)
 
 int main(void)
@@ -365,6 +373,7 @@ int main(void)
         TREE_TEST(map_pairs_leaves_or_says_where_trees_differ),
         TREE_TEST(nested_map_tests_the_condition_first),
         TREE_TEST(bad_joints_change_nothing),
+        TREE_TEST(a_leaf_type_of_a_later_release_is_refused),
         TREE_TEST(failed_allocations_change_nothing),
         TREE_TEST(depth_is_bounded_from_both_ends),
     };
