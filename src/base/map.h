@@ -3,7 +3,7 @@
 #ifndef RT_BASE_MAP_H
 #define RT_BASE_MAP_H
 
-#include "base/arena.h"
+#include "base/error.h"
 
 #include <stdint.h>
 

@@ -3,9 +3,9 @@
 #ifndef RT_CONTAINERS_PICKLE_H
 #define RT_CONTAINERS_PICKLE_H
 
+#include "base/arena.h"
 #include "base/file.h"
 #include "base/map.h"
-#include "base/memory.h"
 
 #include <stdbool.h>
 #include <stdint.h>
