@@ -35,8 +35,8 @@ RT_API RT_NODISCARD rt_status rt_collective_convert(rt_transport *transport,
  * rt_tree_save() gives for the whole model with those options. With no layout, every rank holds the
  * whole model, and the files are shared out by size.
  *
- * Replicas are compared by checksum first. RT_RUN_FIRST_REPLICA skips that, and each rank then
- * writes the copy that it has.
+ * Replicas and plain values are compared first. RT_RUN_FIRST_REPLICA skips that: each rank then
+ * writes its own copy of a tensor, and only one rank's plain value is kept.
  * Errors: those of rt_tree_save() and rt_collective_convert(); RT_ERR_CORRUPT if replicas differ;
  *   RT_ERR_ARG if the trees do not fit the layout, or for `select`, `rename`, `rules` or `tp`. */
 RT_API RT_NODISCARD rt_status rt_collective_save(rt_transport *transport, const rt_tree *tree,

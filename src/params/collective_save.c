@@ -100,7 +100,9 @@ static rt_status check_ranks(saving *job, rt_error *err)
     uint64_t digest =
         rt_catalog_digest(rt_hash(RT_HASH_START, choices, sizeof choices), job->model);
     RT_TRY(rt_agree_on(job->transport, digest, "the layout or the options", err));
-    return compares ? rt_replicas_compare(job->transport, job->model, &job->run, err) : RT_OK;
+    if (!compares)
+        return RT_OK;
+    return rt_replicas_compare(job->transport, job->model, job->ranks[job->rank], &job->run, err);
 }
 
 static rt_status save(saving *job, const char *destination, rt_report **report, rt_error *err)

@@ -3,7 +3,7 @@
  *
  *     label   name, key count, then each key's kind and text
  *     entry   label, dtype, ndim, shape, piece count, then each piece's start and extent
- *     value   label, kind, position, size, bytes */
+ *     value   label, kind, position, integer, real, size, bytes */
 #include "params/outline.h"
 
 #include "base/numbers.h"
@@ -58,6 +58,8 @@ void rt_outline_write(const rt_catalog *catalog, rt_text *outline)
         put_label(outline, &value->label);
         put_number(outline, value->kind);
         put_number(outline, value->position);
+        put_number(outline, (uint64_t)value->integer);
+        rt_text_add(outline, &value->real, sizeof value->real);
         put_number(outline, value->size);
         rt_text_add(outline, value->bytes, value->size);
     }
@@ -146,6 +148,8 @@ static rt_status take_value(reader *in, rt_catalog *catalog, rt_error *err)
     rt_value value = {take_label(in)};
     value.kind = (rt_value_kind)take_number(in);
     size_t position = take_number(in);
+    value.integer = (int64_t)take_number(in);
+    memcpy(&value.real, take_bytes(in, sizeof value.real), sizeof value.real);
     value.size = take_number(in);
     value.bytes = take_bytes(in, value.size);
     RT_TRY(rt_catalog_add_value(catalog, &value, err));

@@ -4,6 +4,9 @@
 #include "cluster/collective.h"
 #include "engine/plan.h"
 
+#include <math.h>
+#include <string.h>
+
 /* A box that several ranks hold, known by the first of its pieces, and the CRC of one's copy. */
 typedef struct copy {
     uint64_t entry, first_piece, crc;
@@ -15,12 +18,13 @@ typedef struct own_copy {
 } own_copy;
 
 typedef struct comparison {
-    const rt_catalog *model;
+    const rt_catalog *model, *held;
     int rank;
     rt_plan *plan;
     RT_LIST(own_copy) own;
     RT_LIST(copy) originals; /* Of the boxes that this rank is the first to hold, in order. */
     rt_gathered all_originals;
+    rt_map values; /* The model's, by name. */
     rt_arena arena;
 } comparison;
 
@@ -119,9 +123,35 @@ static rt_status compare_own(const comparison *job, rt_error *err)
     return RT_OK;
 }
 
+static bool is_same_value(const rt_value *a, const rt_value *b)
+{
+    bool same_real = a->real == b->real || (isnan(a->real) && isnan(b->real));
+    return a->kind == b->kind && a->integer == b->integer && same_real && a->size == b->size &&
+           (!a->size || memcmp(a->bytes, b->bytes, a->size) == 0);
+}
+
+/* The model has only the first rank's copy of each, so one that differs would be lost. */
+static rt_status compare_values(comparison *job, rt_error *err)
+{
+    for (size_t i = 0; i < job->model->values.count; i++) {
+        rt_value *value = &job->model->values.items[i];
+        RT_TRY(rt_map_put(&job->values, value->label.name, value, err));
+    }
+    for (size_t i = 0; i < job->held->values.count; i++) {
+        const rt_value *own = &job->held->values.items[i];
+        if (!is_same_value(own, rt_map_get(&job->values, own->label.name)))
+            return rt_fail(err, RT_ERR_CORRUPT,
+                           "value '%s': replicas differ: this copy is not the same as an earlier "
+                           "rank's",
+                           own->label.name);
+    }
+    return RT_OK;
+}
+
 static rt_status compare(comparison *job, rt_transport *transport, const rt_run_opts *run,
                          rt_error *err)
 {
+    RT_TRY(rt_agree(transport, compare_values(job, err), err));
     RT_TRY(rt_agree(transport, sum_own(job, run, err), err));
     RT_TRY(rt_all_gather_sized(transport, job->originals.items, job->originals.count * sizeof(copy),
                                &job->all_originals, err));
@@ -129,14 +159,15 @@ static rt_status compare(comparison *job, rt_transport *transport, const rt_run_
 }
 
 rt_status rt_replicas_compare(rt_transport *transport, const rt_catalog *model,
-                              const rt_run_opts *run, rt_error *err)
+                              const rt_catalog *held, const rt_run_opts *run, rt_error *err)
 {
-    comparison job = {model, rt_transport_rank(transport)};
+    comparison job = {model, held, rt_transport_rank(transport)};
     rt_status status = compare(&job, transport, run, err);
     rt_plan_free(job.plan);
     free(job.own.items);
     free(job.originals.items);
     rt_gathered_free(&job.all_originals);
+    rt_map_free(&job.values);
     rt_arena_free(&job.arena);
     return status;
 }

@@ -6,6 +6,7 @@
 
 #include "base/folder.h"
 #include "retensor/collective.h"
+#include "retensor/load.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -58,6 +59,13 @@ static rt_tree *model_part(int part, int parts, rt_device *device)
     rt_tree *tree = new_dict(), *layer = add_container(tree, "layer", RT_TREE_DICT);
     give(layer, "rows", slice(7, 4, 0, part, parts, NULL));
     add_container(layer, "nothing", RT_TREE_NONE);
+    static const int64_t step = 1000;
+    static const double rate = 0.25;
+    static const bool is_warm = true;
+    require_ok(rt_tree_add_leaf(tree, "step", rt_integer_leaf(&step), &test_error));
+    require_ok(rt_tree_add_leaf(tree, "rate", rt_real_leaf(&rate), &test_error));
+    require_ok(rt_tree_add_leaf(tree, "is_warm", rt_bool_leaf(&is_warm), &test_error));
+    require_ok(rt_tree_add_leaf(tree, "run", rt_text_leaf("first"), &test_error));
     give(tree, "columns", slice(3, 8, 1, part, parts, device));
     give(tree, "few", slice(2, 5, 0, part, parts, NULL));
     give(tree, "tied", alias_of(give(tree, "norm", COUNTING(RT_F32, 40, 5))));
@@ -158,6 +166,20 @@ static void replicas_that_differ_are_refused(void **state)
     require_ok(run_ranks_as_one(RANKS, save, task));
 }
 
+static void plain_values_that_differ_are_refused(void **state)
+{
+    job *task = *state;
+    static const int64_t seeds[RANKS] = {7, 7, 7, 8, 7, 7};
+    for (int rank = 0; rank < RANKS; rank++)
+        require_ok(rt_tree_add_leaf(task->trees[rank], "seed", rt_integer_leaf(&seeds[rank]),
+                                    &test_error));
+    require_error(run_ranks_as_one(RANKS, save, task), RT_ERR_CORRUPT,
+                  "rank 3: value 'seed': replicas differ");
+    require(access(task->destination, F_OK) != 0);
+    task->opts.run = &(rt_run_opts){sizeof(rt_run_opts), RT_RUN_FIRST_REPLICA};
+    require_ok(run_ranks_as_one(RANKS, save, task));
+}
+
 static void ranks_that_do_not_fit_together_write_nothing(void **state)
 {
     job *task = *state;
@@ -230,6 +252,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(pipeline_stages_hold_different_tensors, begin, end),
         cmocka_unit_test_setup_teardown(no_tensor_data_is_sent, begin, end),
         cmocka_unit_test_setup_teardown(replicas_that_differ_are_refused, begin, end),
+        cmocka_unit_test_setup_teardown(plain_values_that_differ_are_refused, begin, end),
         cmocka_unit_test_setup_teardown(ranks_that_do_not_fit_together_write_nothing, begin, end),
         cmocka_unit_test_setup_teardown(one_rank_that_fails_leaves_the_old_set, begin, end),
         cmocka_unit_test_setup_teardown(a_rank_without_memory_stops_all, begin, end),

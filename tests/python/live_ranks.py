@@ -417,6 +417,11 @@ def saves_match_one_process(folder):
     written = load_file(folder / "rows" / f"rank-{rank:05}-of-{world:05}.safetensors")
     assert_equal(written["model.w"], rows(world))
     assert_equal(written["step[0]"], state["step[0]"])
+    kept = iter(["model.*"])  # It can be read only once.
+    save(state, folder / "torch", to="torch", dtype="bf16", keep_dtype=kept, no_sync=True)
+    written = torch.load(folder / "torch" / f"rank-{rank:05}-of-{world:05}.pt")
+    assert written["epoch"] == 3
+    assert_equal(written["model.w"], rows(world))
     save({"layer": {"w": spread}}, folder / "dtensors", **options)
     assert files_in(folder / "dtensors") == files_in(folder / "slices")
 

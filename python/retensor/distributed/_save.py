@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _core
 from .._containers import children_of
 from .._jobs import tree_to_save
-from .._layout import Path
+from .._layout import Layout, Path
 from .._options import SaveOptions, prepare
 from .._report import Report, make_report
 from ..torch._shards import is_dtensor
@@ -54,16 +54,17 @@ def save(tree: Any, dst: Path, *, group: Any = None, **options: Unpack[SaveOptio
     """
     ranks = Group(group)
     with ranks.together():
-        prepare(options, SaveOptions)
+        prepared = prepare(options, SaveOptions)
         has_dtensors = any(map(is_dtensor, flatten(tree)[0]))
     if ranks.any(has_dtensors):
         with ranks.together():
             leaves = _by_name(tree)
             tensors = {name: leaf for name, leaf in leaves.items() if hasattr(leaf, "shape")}
             others = {name: leaf for name, leaf in leaves.items() if name not in tensors}
-            if options.get("layout") is None:
-                options["layout"] = _by_rows(tensors, ranks.size)
-        tree = reshard(tensors, layout=options["layout"], group=group) | others
+            given = options.get("layout")
+            layout = Layout(_by_rows(tensors, ranks.size) if given is None else given)
+            prepared["layout"] = layout._handle
+        tree = reshard(tensors, layout=layout, group=group) | others
     with ranks.together():
-        arguments = tree_to_save(tree), os.fsencode(dst), prepare(options, SaveOptions)
+        arguments = tree_to_save(tree), os.fsencode(dst), prepared
     return make_report(_core.save_together(ranks.transport(), *arguments))
