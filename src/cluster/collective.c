@@ -1,9 +1,11 @@
 #include "cluster/collective.h"
 
+#include "base/map.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "retensor/collective.h"
 
+#include <assert.h>
 #include <string.h>
 
 /* Ranks stand in a ring. */
@@ -73,14 +75,29 @@ rt_status rt_collective_agree(rt_transport *transport, rt_status status, rt_erro
     return rt_agree(transport, status, err);
 }
 
-rt_status rt_agree_on(rt_transport *transport, uint64_t digest, const char *subject, rt_error *err)
+static rt_status disagree(const char *subject, rt_error *err)
 {
-    uint64_t first = digest;
+    return rt_fail(err, RT_ERR_ARG, "it disagrees with rank 0 about %s", subject);
+}
+
+rt_status rt_agree_on(rt_transport *transport, const rt_term *terms, size_t count, rt_error *err)
+{
+    assert(count <= RT_MOST_TERMS);
+    const uint64_t version = rt_hash(RT_HASH_START, RT_VERSION, sizeof RT_VERSION);
+    /* Always of one size, so that a rank of another version can take it. */
+    struct {
+        uint64_t version, digests[RT_MOST_TERMS];
+    } first = {version};
+    for (size_t i = 0; i < count; i++)
+        first.digests[i] = terms[i].digest;
     RT_TRY(rt_broadcast(transport, 0, &first, sizeof first, err));
+
     rt_error own;
-    rt_status status = RT_OK;
-    if (first != digest)
-        status = rt_fail(&own, RT_ERR_ARG, "it disagrees with rank 0 about %s", subject);
+    rt_status status = first.version == version ? RT_OK : disagree("the version of retensor", &own);
+    for (size_t i = 0; status == RT_OK && i < count; i++) {
+        if (first.digests[i] != terms[i].digest)
+            status = disagree(terms[i].subject, &own);
+    }
     return rt_error_pass_on(rt_agree(transport, status, &own), &own, err);
 }
 

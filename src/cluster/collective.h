@@ -23,9 +23,19 @@ static inline rt_status rt_agree(rt_transport *transport, rt_status status, rt_e
     return first != RT_OK ? first : status; /* Shows analysers that a failure stays one. */
 }
 
-/* Fails with RT_ERR_ARG unless every rank has the same `digest`. The message reads "rank 2: it
- * disagrees with rank 0 about SUBJECT". Allocates nothing. */
-rt_status rt_agree_on(rt_transport *transport, uint64_t digest, const char *subject, rt_error *err);
+/* Something that must be the same on all ranks. */
+typedef struct rt_term {
+    const char *subject; /* Ends the message "rank 2: it disagrees with rank 0 about". */
+    uint64_t digest;
+} rt_term;
+
+enum {
+    RT_MOST_TERMS = 16
+};
+
+/* Fails with RT_ERR_ARG unless every rank has the same `terms`, and the same version of retensor.
+ * Allocates nothing. */
+rt_status rt_agree_on(rt_transport *transport, const rt_term *terms, size_t count, rt_error *err);
 
 /* Gives every rank the `size` bytes of rank `root`. Allocates nothing. */
 rt_status rt_broadcast(rt_transport *transport, int root, void *bytes, size_t size, rt_error *err);

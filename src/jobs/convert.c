@@ -11,6 +11,7 @@
 #include "jobs/rewrite.h"
 #include "jobs/roll_call.h"
 #include "jobs/staging.h"
+#include "jobs/terms.h"
 #include "layout/cost.h"
 #include "layout/family.h"
 #include "retensor/collective.h"
@@ -219,7 +220,7 @@ static rt_status convert(conversion *job, const rt_catalog *source, const char *
 {
     RT_TRY(rt_agree(job->transport, prepare(job, source, destination, err), err));
     if (job->transport)
-        RT_TRY(rt_share_check_same(&job->share, &job->output, job->opts.flags, err));
+        RT_TRY(rt_agree_on_conversion(job->transport, &job->output, job->opts.flags, err));
     if (!(job->opts.flags & RT_CONVERT_DRY_RUN))
         return write_all(job, err);
     if (job->transport)

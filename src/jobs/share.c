@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
-#include <string.h>
 
 /* A way to share out the files. */
 typedef struct dealing {
@@ -134,83 +133,6 @@ rt_status rt_share_own_part(rt_share *share, const rt_entry *entry, const rt_ent
     }
     *out = part;
     return RT_OK;
-}
-
-static uint64_t add_text(uint64_t digest, const char *text)
-{
-    return rt_hash(digest, text, strlen(text) + 1);
-}
-
-static uint64_t add_number(uint64_t digest, uint64_t number)
-{
-    return rt_hash(digest, &number, sizeof number);
-}
-
-uint64_t rt_catalog_digest(uint64_t digest, const rt_catalog *catalog)
-{
-    for (size_t i = 0; i < catalog->entries.count; i++) {
-        const rt_entry *entry = catalog->entries.items[i];
-        size_t dims_size = (size_t)entry->ndim * sizeof(int64_t);
-        digest = add_number(add_text(digest, entry->label.name), entry->dtype);
-        digest = rt_hash(digest, entry->shape, dims_size);
-        for (size_t p = 0; p < entry->piece_count; p++) {
-            const rt_piece *piece = &entry->pieces[p];
-            digest = rt_hash(digest, piece->start, dims_size);
-            digest = rt_hash(digest, piece->extent, dims_size);
-            digest = add_number(digest, (uint64_t)piece->rank);
-        }
-    }
-    return digest;
-}
-
-/* Times and inodes are left out, since machines that share a file need not see the same. */
-static uint64_t digest_source(const rt_catalog *source)
-{
-    const rt_fileset *files = source->origin.files;
-    uint64_t digest = add_text(RT_HASH_START, source->origin.path);
-    for (size_t i = 0; i < rt_fileset_count(files); i++)
-        digest = add_number(digest, rt_file_size(rt_fileset_at(files, i)));
-    return digest;
-}
-
-/* Which checksums the tensors have, and so also which files they were read from. */
-static uint64_t add_checksums(uint64_t digest, const rt_catalog *source)
-{
-    for (size_t i = 0; i < source->entries.count; i++) {
-        const rt_entry *entry = source->entries.items[i];
-        for (size_t p = 0; p < entry->piece_count; p++) {
-            const rt_storage *storage = entry->pieces[p].view.storage;
-            if (storage && storage->crc_use)
-                digest = add_number(add_number(digest, storage->crc), storage->size);
-        }
-    }
-    return digest;
-}
-
-static uint64_t digest_output(const rt_output *output)
-{
-    const rt_layout *layout = output->layout;
-    uint64_t digest = rt_catalog_digest(RT_HASH_START, output->target);
-    for (int i = 0; layout && i < layout->axis_count; i++)
-        digest = add_number(add_text(digest, layout->axes[i].name), (uint64_t)layout->axes[i].size);
-    for (size_t i = 0; i < output->files.count; i++) {
-        const rt_output_file *file = output->files.items[i];
-        digest = add_number(add_text(digest, rt_file_name(file->file)), file->size);
-    }
-    return digest;
-}
-
-rt_status rt_share_check_same(const rt_share *share, const rt_output *output, uint32_t flags,
-                              rt_error *err)
-{
-    rt_transport *transport = share->transport;
-    RT_TRY(rt_agree_on(transport, digest_source(output->source), "the source", err));
-    RT_TRY(rt_agree_on(transport, add_text(RT_HASH_START, output->destination), "the destination",
-                       err));
-    RT_TRY(rt_agree_on(transport, add_number(digest_output(output), flags),
-                       "the tensors, the layout or the options", err));
-    return rt_agree_on(transport, add_checksums(RT_HASH_START, output->source),
-                       "the source's checksums", err);
 }
 
 static rt_status create_own(rt_share *share, const rt_output *output, const char *staged,

@@ -29,18 +29,11 @@ rt_status rt_share_own_part(rt_share *share, const rt_entry *entry, const rt_ent
 
 /* The rest are collective. */
 
-/* Fails unless all ranks have the same source, output and RT_CONVERT_* `flags`. */
-rt_status rt_share_check_same(const rt_share *share, const rt_output *output, uint32_t flags,
-                              rt_error *err);
-
 /* Rank 0 has staged the output at `staged`, with its own files. Here the others add theirs. */
 rt_status rt_share_create_files(rt_share *share, const rt_output *output, const char *staged,
                                 bool durable, rt_error *err);
 
 /* Gives other ranks' tensors the CRCs that their writers found, since a set's id covers all. */
 rt_status rt_share_crcs(rt_share *share, const rt_output *output, rt_error *err);
-
-/* Covers names, dtypes, shapes, and each piece's box and rank. Continues `digest`. */
-uint64_t rt_catalog_digest(uint64_t digest, const rt_catalog *catalog);
 
 #endif

@@ -2,6 +2,7 @@
  * from rank files. Saving is then a shared conversion in which each reads only its own slices. */
 #include "retensor/collective.h"
 
+#include "catalog/digest.h"
 #include "cluster/collective.h"
 #include "jobs/convert.h"
 #include "params/outline.h"
@@ -97,9 +98,9 @@ static rt_status check_ranks(saving *job, rt_error *err)
 {
     bool compares = !(job->run.flags & RT_RUN_FIRST_REPLICA);
     bool choices[] = {compares, job->opts.layout != NULL};
-    uint64_t digest =
-        rt_catalog_digest(rt_hash(RT_HASH_START, choices, sizeof choices), job->model);
-    RT_TRY(rt_agree_on(job->transport, digest, "the layout or the options", err));
+    const rt_term terms[] = {{"the options", rt_hash(RT_HASH_START, choices, sizeof choices)},
+                             {"the layout", rt_catalog_digest(job->model)}};
+    RT_TRY(rt_agree_on(job->transport, terms, RT_COUNT_OF(terms), err));
     if (!compares)
         return RT_OK;
     return rt_replicas_compare(job->transport, job->model, job->ranks[job->rank], &job->run, err);

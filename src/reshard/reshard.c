@@ -107,30 +107,20 @@ static uint64_t digest_of_globs(const char *const *globs)
 
 static rt_status agree_on_settings(const planning *job, rt_error *err)
 {
-    const struct {
-        const char *subject;
-        uint64_t digest;
-    } own[] = {{"the version of retensor", rt_hash(RT_HASH_START, RT_VERSION, sizeof RT_VERSION)},
-               {"the source's layout", rt_layout_digest(job->from.given.layout)},
-               {"which ranks the source has", digest_of_ranks(&job->from)},
-               {"the destination's layout", rt_layout_digest(job->to.given.layout)},
-               {"which ranks the destination has", digest_of_ranks(&job->to)},
-               {"the dtype", job->opts.dtype},
-               {"which tensors keep their dtype", digest_of_globs(job->opts.keep_dtype)},
-               {"the size of a bucket", job->opts.bucket_size}};
-    uint64_t first[RT_COUNT_OF(own)];
-    for (size_t i = 0; i < RT_COUNT_OF(own); i++)
-        first[i] = own[i].digest;
+    const rt_term terms[] = {
+        {"the source's layout", rt_layout_digest(job->from.given.layout)},
+        {"which ranks the source has", digest_of_ranks(&job->from)},
+        {"the destination's layout", rt_layout_digest(job->to.given.layout)},
+        {"which ranks the destination has", digest_of_ranks(&job->to)},
+        {"the dtype", job->opts.dtype},
+        {"which tensors keep their dtype", digest_of_globs(job->opts.keep_dtype)},
+        {"the size of a bucket", job->opts.bucket_size},
+    };
     rt_reshard *plan = job->plan;
-    RT_TRY(rt_broadcast(plan->transport, 0, first, sizeof first, err));
-    plan->digest = rt_hash(RT_HASH_START, first, sizeof first);
-
-    rt_status status = RT_OK;
-    for (size_t i = 0; status == RT_OK && i < RT_COUNT_OF(own); i++) {
-        if (first[i] != own[i].digest)
-            status = rt_fail(err, RT_ERR_ARG, "it disagrees with rank 0 about %s", own[i].subject);
-    }
-    return rt_agree(plan->transport, status, err);
+    plan->digest = RT_HASH_START;
+    for (size_t i = 0; i < RT_COUNT_OF(terms); i++)
+        plan->digest = rt_hash(plan->digest, &terms[i].digest, sizeof terms[i].digest);
+    return rt_agree_on(plan->transport, terms, RT_COUNT_OF(terms), err);
 }
 
 static rt_status route_tensor(planning *job, const rt_entry *source, rt_error *err)

@@ -94,7 +94,8 @@ static void test_rounds_grow_with_the_logarithm(void **state)
 static rt_status dissent(rt_transport *transport, void *context, rt_error *err)
 {
     bool odd_one = rt_transport_rank(transport) == *(const int *)context;
-    return rt_agree_on(transport, odd_one, "the layout", err);
+    const rt_term terms[] = {{"the dtype", 7}, {"the layout", odd_one}, {"the rest", odd_one}};
+    return rt_agree_on(transport, terms, RT_COUNT_OF(terms), err);
 }
 
 static void test_a_rank_that_disagrees_is_named(void **state)

@@ -180,6 +180,20 @@ def test_a_rank_that_cannot_see_the_source_is_named(tmp_path, source):
     assert message.startswith("retensor: error: rank 1: source: ")
 
 
+def test_ranks_whose_rules_differ_write_nothing(tmp_path):
+    """Squares have the same names and shapes whichever of them is transposed."""
+    squares = {name: np.arange(16, dtype=np.float32).reshape(4, 4) for name in "ab"}
+    model = save(tmp_path / "model.safetensors", squares)
+    for name in squares:
+        (tmp_path / name).mkdir()
+        write_json(tmp_path / name / "rules.json", {"rules": [{"transpose": name}]})
+    wrap = {rank: ["env", "-C", tmp_path / name] for rank, name in enumerate(squares)}
+    job = ["convert", model, tmp_path / "out", "--rules", "rules.json", "--max-file-size", "1"]
+    (message,) = our_lines(mpirun(2, *job, status=2, wrap=wrap))
+    assert "rank 1: it disagrees with rank 0 about the source's content or the rules" in message
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_destination_that_is_not_shared_is_refused(tmp_path, source, split):
     (tmp_path / "0").mkdir()
     (tmp_path / "1").mkdir()
