@@ -170,14 +170,20 @@ static rt_status create_files(conversion *job, rt_error *err)
                                  err);
 }
 
+static rt_status run_plan(conversion *job, rt_error *err)
+{
+    if (!job->transport)
+        return rt_plan_run(job->plan, err);
+    RT_TRY(rt_roll_call_run(job->roll_call, job->plan, err));
+    return rt_plan_check_jointly(job->plan, job->output.source, job->transport, err);
+}
+
 static rt_status move_data(conversion *job, rt_error *err)
 {
     const rt_fileset *sources = job->output.source->origin.files;
-    if (!job->transport)
-        return rt_fileset_blame_change(sources, rt_plan_run(job->plan, err), err);
-    RT_TRY(rt_roll_call_run(job->roll_call, job->plan, err));
-    RT_TRY(rt_plan_check_jointly(job->plan, job->output.source, job->transport, err));
-    return rt_share_crcs(&job->share, &job->output, err);
+    RT_TRY(
+        rt_agree(job->transport, rt_fileset_blame_change(sources, run_plan(job, err), err), err));
+    return job->transport ? rt_share_crcs(&job->share, &job->output, err) : RT_OK;
 }
 
 static rt_status complete_files(conversion *job, rt_error *err)

@@ -142,6 +142,16 @@ static void damage_anywhere_is_found(void **state)
     }
 }
 
+static void a_source_that_changes_is_not_called_damaged(void **state)
+{
+    (void)state;
+    job task = new_job("torch", COLUMNS_OVER("\"tp\": 4"));
+    require(truncate(scratch_path("source.ckpt"), 2048) == 0);
+    require_error(run_ranks_as_one(3, convert, &task), RT_ERR_IO, "source.ckpt: the file changed");
+    require(access(scratch_path("out"), F_OK) != 0);
+    end_job(&task);
+}
+
 static void ranks_that_disagree_write_nothing(void **state)
 {
     (void)state;
@@ -256,6 +266,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(checksums_that_no_one_rank_completes_are_counted),
         cmocka_unit_test(damage_anywhere_is_found),
+        cmocka_unit_test(a_source_that_changes_is_not_called_damaged),
         cmocka_unit_test(ranks_that_disagree_write_nothing),
         cmocka_unit_test(a_rank_without_memory_leaves_the_old_output),
         cmocka_unit_test(a_rank_that_dies_leaves_the_old_output_or_the_new),

@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 
+import ml_dtypes
 import numpy as np
 import pytest
 from installed import STRICT, Installation
@@ -84,6 +85,25 @@ def test_the_bytes_and_the_words_are_those_of_one_process(tmp_path, source, spli
     assert words(together) == words(alone)
 
 
+def test_quantised_weights_are_cast_and_rearranged_as_by_one_process(tmp_path):
+    rng = np.random.default_rng(0)
+    (tmp_path / "fp8").mkdir()
+    quantisation = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    write_json(tmp_path / "fp8" / "config.json", {"quantization_config": quantisation})
+    tensors = {
+        "w.weight": rng.standard_normal((256, 384)).astype(ml_dtypes.float8_e4m3fn),
+        "w.weight_scale_inv": rng.random((2, 3), np.float32),
+        "wide": rng.standard_normal((600, 20), np.float32),
+    }
+    save(tmp_path / "fp8" / "model.safetensors", tensors)
+    rules = write_json(tmp_path / "rules.json", {"rules": [{"transpose": "wide"}]})
+    layout = write_json(tmp_path / "columns.json", BY_COLUMNS)
+    options = ["--rules", rules, "--dtype", "bf16", "--layout", layout, "--no-sync"]
+    run("convert", tmp_path / "fp8", tmp_path / "a", *options)
+    mpirun(4, "convert", tmp_path / "fp8", tmp_path / "b", *options)
+    assert snapshot(tmp_path / "b") == snapshot(tmp_path / "a")
+
+
 def test_each_file_has_one_writer_and_all_sync_before_the_commit(tmp_path, source, split):
     calls = "trace=pwrite64,fsync,renameat2"
     wrap = {
@@ -148,6 +168,17 @@ def test_a_rank_that_fails_gives_one_message(source, split, old, call, fault, ca
     assert message.startswith(f"retensor: error: rank 2: {old}/out/rank-")
     assert cause in message
     assert snapshot(old) == before
+
+
+def test_an_interrupted_job_leaves_nothing_behind(source, split, old):
+    """mpirun passes Ctrl-C on as SIGTERM."""
+    before = snapshot(old)
+    wrap = {1: injecting("pwrite64", "signal=TERM:when=1")}
+    job = ["convert", source, old / "out", *split, "--force", "--threads", "1"]
+    done = mpirun(3, *job, status=2, wrap=wrap)
+    assert our_lines(done) == ["retensor: error: rank 1: interrupted; nothing was written"]
+    assert snapshot(old) == before
+    assert [path.name for path in old.iterdir()] == ["out"]
 
 
 @pytest.mark.parametrize(("victim", "call"), [(0, "pwrite64"), (1, "fsync")])
