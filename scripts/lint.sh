@@ -16,11 +16,11 @@ scripts/check_layers.sh
 
 cmake -S . -B "$build/lint" -DRETENSOR_TESTS=ON -DRETENSOR_PYTHON=ON \
     -DPython_EXECUTABLE="$tools/python" >/dev/null
-# Without CUDA, the files that need it are not built, and cannot be parsed.
+# Without CUDA or MPI, the files that need them are not built, and cannot be parsed.
 parsable() {
     while read -r file; do
-        [[ $file == *cuda* ]] && ! grep -qF "${file#.}\"" "$build/lint/compile_commands.json" ||
-            echo "$file"
+        [[ $file == *cuda* || $file == */mpi/* ]] &&
+            ! grep -qF "${file#.}\"" "$build/lint/compile_commands.json" || echo "$file"
     done
 }
 sources '*.c' | parsable | xargs -P "$(nproc)" -n 4 clang-tidy --quiet -p "$build/lint" 2>&1 |
