@@ -8,8 +8,8 @@
 enum {
     /* MPI counts in ints, so a longer message goes as several. */
     LONGEST_PIECE = 1 << 30,
-    /* More than a round of a collective needs, so that telling of a failure takes no memory. */
-    FIRST_CAPACITY = 16,
+    /* A round of a collective may have two messages each way, even between two ranks. */
+    SPARE_REQUESTS = 4,
     TAG = 0
 };
 
@@ -173,7 +173,8 @@ static rt_status wrap(MPI_Comm comm, rt_transport **out, rt_error *err)
         return fail(err, RT_ERR_NOMEM, "out of memory for an MPI transport");
     self->comm = comm;
     rt_transport_ops ops = {.struct_size = sizeof ops, .exchange = exchange, .destroy = destroy};
-    rt_status status = reserve(self, FIRST_CAPACITY, err);
+    /* Room for a message to and from every rank. Running out in an exchange would end the job. */
+    rt_status status = reserve(self, 2 * (size_t)world_size + SPARE_REQUESTS, err);
     if (status == RT_OK)
         status = rt_transport_new(&ops, self, rank, world_size, out, err);
     if (status != RT_OK)
