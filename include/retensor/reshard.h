@@ -83,7 +83,6 @@ typedef struct rt_reshard_info {
     const rt_tree *tensors;
     uint64_t bytes_sent, bytes_received; /* Of values, by this rank, in each run. */
     uint64_t buffer_size;                /* Of this rank's two buckets. */
-    uint64_t round_count;                /* How often they are filled. */
 } rt_reshard_info;
 
 /* The result lives as long as the plan. */

@@ -146,9 +146,8 @@ static rt_status finish(rt_reshard *plan, const rt_routes *routes, rt_error *err
     plan->total = rt_plan_describe(plan->local)->bytes_read;
     for (size_t i = 0; i < rounds->plans.count; i++)
         plan->total += rt_plan_describe(rounds->plans.items[i])->bytes_read;
-    plan->info =
-        (rt_reshard_info){plan->made, routes->sent[routes->rank], routes->received[routes->rank],
-                          rounds->buffer_size, rounds->count};
+    plan->info = (rt_reshard_info){plan->made, routes->sent[routes->rank],
+                                   routes->received[routes->rank], rounds->buffer_size};
     return rt_plan_finish_with(plan->local, rounds->plans.items, rounds->plans.count, err);
 }
 

@@ -410,7 +410,7 @@ static void a_process_on_its_own_needs_no_transport(void **state)
     (void)state;
     rows_to_columns(1);
     require_ok(once(NULL, NULL, &test_error));
-    require(!count_others(&ranks[0].destination, 0) && !ranks[0].info.round_count);
+    require(!count_others(&ranks[0].destination, 0) && !ranks[0].info.buffer_size);
 }
 
 int main(void)
