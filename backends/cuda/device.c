@@ -180,6 +180,8 @@ static rt_status open_gpu(rt_cuda_gpu *gpu, int ordinal, rt_error *err)
 
 rt_status rt_cuda_open(int ordinal, cudaStream_t stream, rt_device **out, rt_error *err)
 {
+    if (!out)
+        return rt_fail(err, RT_ERR_ARG, "rt_cuda_open: `out` is NULL");
     *out = NULL;
     char name[32];
     snprintf(name, sizeof name, "cuda:%d", ordinal);

@@ -41,6 +41,12 @@ def test_the_library_needs_no_cuda_to_load_and_exports_only_its_own_names(instal
         assert "not found" not in needed
 
 
+def test_opening_needs_a_place_for_the_device():
+    error = library.Error()
+    assert ctypes.CDLL(str(LIBRARY)).rt_cuda_open(0, None, None, byref(error))
+    assert error.message == b"rt_cuda_open: `out` is NULL"
+
+
 @pytest.mark.parametrize(("language", "standard"), [("c", "c11"), ("c++", "c++11")])
 def test_the_header_compiles_without_cudas(installed, language, standard):
     options = ["-x", language, f"-std={standard}", *STRICT, f"-I{installed.prefix / 'include'}"]
