@@ -1,7 +1,7 @@
 /* Trains y = W x + b on any number of ranks. Each takes its share of the samples, and one
- * all-reduce of the flat gradient joins them. Then each rank saves its rows of the model, as one
- * set. mpicc data_parallel.c -o data_parallel $(pkg-config --cflags --libs retensor-mpi) mpirun -n
- * 4 ./data_parallel trained/ && retensor inspect trained/ */
+ * all-reduce of the flat gradient joins them. Then the ranks save their rows as one set.
+ *     mpicc data_parallel.c -o data_parallel $(pkg-config --cflags --libs retensor-mpi)
+ *     mpirun -n 4 ./data_parallel trained/ && retensor inspect trained/ */
 #include <retensor/mpi.h>
 #include <retensor/retensor.h>
 

@@ -240,7 +240,8 @@ def test_everything_else_is_said_once(tmp_path, source, split):
     assert our_lines(mpirun(2, *mistake, status=2)) == our_lines(run(*mistake, status=2))
     rehearsal = ["convert", source, tmp_path / "out", *split, "--dry-run"]
     files = [done.stdout.splitlines()[:-1] for done in (mpirun(3, *rehearsal), run(*rehearsal))]
-    assert files[0] == files[1] and len(files[0]) == 7
+    assert files[0] == files[1]
+    assert len(files[0]) == 7
     assert not (tmp_path / "out").exists()
 
 
