@@ -45,6 +45,7 @@ static rt_status add_index(rt_output *output, const char *name, rt_error *err)
 rt_status rt_hub_arrange(rt_output *output, const char *stem, const char *ending, rt_error *err)
 {
     rt_arena *arena = &output->target->arena;
+    output->is_divided_by_size = true;
     size_t count = 1;
     for (size_t end = end_of_file(output, 0); end < output->target->entries.count; count++)
         end = end_of_file(output, end);

@@ -7,6 +7,8 @@
 
 #include <string.h>
 
+#define DEFAULT_MAX_FILE_SIZE UINT64_C(5000000000)
+
 rt_status rt_output_add_file(rt_output *output, const char *name, rt_output_file **out,
                              rt_error *err)
 {
@@ -201,6 +203,20 @@ static rt_status add_companions(rt_output *output, rt_error *err)
     return RT_OK;
 }
 
+static rt_status arrange_files(rt_output *output, const rt_format *format, rt_error *err)
+{
+    bool is_size_given = output->max_file_size;
+    if (!is_size_given)
+        output->max_file_size = DEFAULT_MAX_FILE_SIZE;
+    RT_TRY(format->arrange(output, err));
+    if (!is_size_given || output->is_divided_by_size)
+        return RT_OK;
+    return rt_notes_add(&output->target->notes, err,
+                        "%s: --max-file-size is not used: "
+                        "only Hugging Face and DCP folders are divided by size",
+                        output->destination);
+}
+
 rt_status rt_output_arrange(rt_output *output, const rt_format *format, rt_error *err)
 {
     if (output->layout && !output->is_folder)
@@ -219,7 +235,7 @@ rt_status rt_output_arrange(rt_output *output, const rt_format *format, rt_error
                             .traits = entry->traits};
         RT_TRY(rt_shape_check(entry->dtype, entry->ndim, entry->shape, err));
     }
-    RT_TRY(format->arrange(output, err));
+    RT_TRY(arrange_files(output, format, err));
     return add_companions(output, err);
 }
 

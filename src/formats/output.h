@@ -33,13 +33,14 @@ struct rt_output {
     bool is_folder;
     const rt_layout *layout;  /* Or NULL. */
     const rt_rank_part *part; /* Set if the lone file is one rank's part of flat buffers. */
-    uint64_t max_file_size;
+    uint64_t max_file_size;   /* 0 becomes the default. */
     const rt_catalog *source;
     /* The source's entries and values, in their final dtypes and with no pieces yet. What the
      * output cannot hold goes in its notes. */
     rt_catalog *target;
     RT_LIST(rt_output_file *) files;
     rt_fileset *fileset;
+    bool is_divided_by_size; /* For a format to set, if it heeds `max_file_size`. */
 };
 
 /* For an output whose fields up to `source` are set, and the rest zero. Free it even on failure. */

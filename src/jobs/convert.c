@@ -16,7 +16,6 @@
 #include "layout/family.h"
 #include "retensor/collective.h"
 
-#define DEFAULT_MAX_FILE_SIZE UINT64_C(5000000000)
 #define KNOWN_FLAGS (RT_CONVERT_FORCE | RT_CONVERT_DRY_RUN | RT_CONVERT_NO_SYNC)
 
 typedef struct conversion {
@@ -61,7 +60,7 @@ static rt_status arrange(conversion *job, const rt_catalog *source, const char *
     RT_TRY(apply_options(job, source, err));
     output->destination = destination;
     output->layout = opts->tp ? job->tp_layout : opts->layout;
-    output->max_file_size = opts->max_file_size ? opts->max_file_size : DEFAULT_MAX_FILE_SIZE;
+    output->max_file_size = opts->max_file_size;
     output->source = job->rewrite.result;
     if (output->layout) {
         RT_TRY(rt_layout_check_parts(output->layout, output->source, err));

@@ -158,3 +158,23 @@ def test_optimizer_is_not_ignored_in_silence(source):
     plain, asked = (run("inspect", SAMPLES / source, *flag) for flag in ([], ["--optimizer"]))
     assert "--optimizer" not in plain.stderr
     assert asked.stderr.count("--optimizer adds nothing") == (asked.stdout == plain.stdout)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "is_divided"),
+    [
+        ("out", [], True),
+        ("out", ["--to", "torch"], True),
+        ("out", ["--to", "dcp"], True),
+        ("out", ["--to", "npz"], False),
+        ("out", ["--to", "mindspore"], False),
+        ("out", ["--layout", SAMPLES / "strategy.json"], False),
+        ("out.pt", [], False),
+    ],
+)
+def test_max_file_size_is_not_ignored_in_silence(tmp_path, name, options, is_divided):
+    words = ["convert", SAMPLES / "arrays.npz", tmp_path / name, "--dry-run", *options]
+    plain, asked = run(*words), run(*words, "--max-file-size", 1)
+    assert "--max-file-size" not in plain.stderr
+    assert (asked.stdout != plain.stdout) == is_divided
+    assert ("--max-file-size is not used" not in asked.stderr) == is_divided

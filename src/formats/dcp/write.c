@@ -112,6 +112,7 @@ rt_status rt_dcp_arrange(rt_output *output, rt_error *err)
     if (!items)
         return RT_ERR_NOMEM;
     RT_TRY(rt_dcp_items_list(output->target, items, err));
+    output->is_divided_by_size = true;
     RT_TRY(place_items(output, items, err));
 
     rt_text metadata = {0};
