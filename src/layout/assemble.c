@@ -123,9 +123,7 @@ static rt_status align_replicas(rt_arena *arena, rt_entry *entry, rt_error *err)
     for (int dim = 0; entry->piece_count && dim < entry->ndim; dim++) {
         const rt_entry before = *entry;
         entry->piece_count = entry->piece_capacity = 0;
-        rt_box slab = {0};
-        for (int d = 0; d < entry->ndim; d++)
-            slab.extent[d] = entry->shape[d];
+        rt_box slab = rt_whole_box(entry->ndim, entry->shape);
         for (; slab.start[dim] < entry->shape[dim]; slab.start[dim] += slab.extent[dim]) {
             slab.extent[dim] = next_edge(&before, dim, slab.start[dim]) - slab.start[dim];
             RT_TRY(rt_entry_add_part(arena, entry, slab.start, &before, slab.start, slab.extent,
