@@ -55,7 +55,7 @@ typedef struct rt_reshard_opts {
     const char *const *keep_dtype; /* As in rt_convert_opts. */
     /* For floating-point tensors. Default: that of the destination's tensor, or of the source's. */
     rt_dtype dtype;
-    uint32_t reserved;
+    uint32_t reserved; /* Zero. */
 } rt_reshard_opts;
 /* clang-format off */
 #define RT_RESHARD_OPTS_INIT {sizeof(rt_reshard_opts), 0, NULL, NULL, 0, NULL, RT_DTYPE_NONE, 0}

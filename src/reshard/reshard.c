@@ -51,6 +51,8 @@ static rt_status read_options(planning *job, const rt_reshard_opts *given, rt_er
 {
     rt_reshard_opts *opts = &job->opts;
     RT_TRY(rt_options_read(given, 0, opts, sizeof *opts, err));
+    if (opts->reserved)
+        return rt_fail(err, RT_ERR_ARG, "options need a newer retensor than " RT_VERSION);
     opts->bucket_size = opts->bucket_size ? opts->bucket_size : DEFAULT_BUCKET_SIZE;
     if (opts->bucket_size < LEAST_BUCKET_SIZE)
         return rt_fail(err, RT_ERR_ARG, "a bucket must be at least %d bytes", LEAST_BUCKET_SIZE);

@@ -397,6 +397,8 @@ static void wrong_arguments_of_one_rank_stop_all(void **state)
     require_refusal(state, "the layout has 4 ranks, but there are only 3");
     odd->to.ranks = RT_INTS(0);
     require_refusal(state, "a list of ranks needs a layout");
+    odd->opts.reserved = 1;
+    require_refusal(state, "newer retensor");
     odd->opts.bucket_size = 255;
     require_refusal(state, "at least 256 bytes");
     odd->opts.device = rt_device_meta();
