@@ -56,9 +56,9 @@ rt_status rt_checkpoint_wrap(rt_catalog *catalog, rt_checkpoint **out, rt_error 
 rt_status rt_checkpoint_open(const char *path, const rt_open_opts *opts, rt_checkpoint **out,
                              rt_error *err)
 {
-    if (!path || !out)
+    RT_TRY(rt_clear_output(out, err));
+    if (!path)
         return rt_fail(err, RT_ERR_ARG, "rt_checkpoint_open: an argument is NULL");
-    *out = NULL;
     rt_open_opts own;
     rt_catalog *catalog;
     RT_TRY(rt_options_read(opts, RT_OPEN_OPTIMIZER, &own, sizeof own, err));

@@ -287,9 +287,9 @@ rt_status rt_convert(const rt_checkpoint *source, const char *destination,
 rt_status rt_tp_layout_text(const rt_checkpoint *source, const rt_convert_opts *opts, char **out,
                             rt_error *err)
 {
-    if (!source || !out)
+    RT_TRY(rt_clear_output(out, err));
+    if (!source)
         return rt_fail(err, RT_ERR_ARG, "rt_tp_layout_text: an argument is NULL");
-    *out = NULL;
     conversion job = {0};
     RT_TRY(rt_convert_opts_read(opts, &job.opts, err));
     if (!job.opts.tp)

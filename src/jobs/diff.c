@@ -143,9 +143,9 @@ static rt_status compare_all(diff *job, rt_error *err)
 rt_status rt_diff(const rt_checkpoint *a, const rt_checkpoint *b, const rt_diff_opts *opts,
                   rt_report **report, rt_error *err)
 {
-    if (!a || !b || !report)
+    RT_TRY(rt_clear_output(report, err));
+    if (!a || !b)
         return rt_fail(err, RT_ERR_ARG, "rt_diff: an argument is NULL");
-    *report = NULL;
     diff job = {a->catalog, b->catalog, .lock = PTHREAD_MUTEX_INITIALIZER};
     RT_TRY(rt_options_read(opts, 0, &job.opts, sizeof job.opts, err));
     if (!(job.opts.atol >= 0 && job.opts.rtol >= 0))

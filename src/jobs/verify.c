@@ -88,9 +88,9 @@ static rt_status verify(const rt_catalog *catalog, verification *job, rt_error *
 rt_status rt_verify(const rt_checkpoint *checkpoint, const rt_run_opts *opts, rt_report **report,
                     rt_error *err)
 {
-    if (!checkpoint || !report)
+    RT_TRY(rt_clear_output(report, err));
+    if (!checkpoint)
         return rt_fail(err, RT_ERR_ARG, "rt_verify: an argument is NULL");
-    *report = NULL;
     verification job = {0};
     RT_TRY(rt_plan_new(opts, &job.plan, err));
     rt_status status = rt_report_new(&job.report, err);

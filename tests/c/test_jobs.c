@@ -188,9 +188,22 @@ static void options_of_other_sizes_are_read_safely(void **state)
                   "flags");
 }
 
+static void a_refused_call_leaves_no_handle(void **state)
+{
+    rt_checkpoint *checkpoint = (void *)state;
+    rt_report *diffed = (void *)state, *verified = (void *)state;
+    char *text = (void *)state;
+    require_error(rt_checkpoint_open(NULL, NULL, &checkpoint, &test_error), RT_ERR_ARG, "is NULL");
+    require_error(rt_diff(NULL, NULL, NULL, &diffed, &test_error), RT_ERR_ARG, "is NULL");
+    require_error(rt_verify(NULL, NULL, &verified, &test_error), RT_ERR_ARG, "is NULL");
+    require_error(rt_tp_layout_text(NULL, NULL, &text, &test_error), RT_ERR_ARG, "is NULL");
+    require(!checkpoint && !diffed && !verified && !text);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_refused_call_leaves_no_handle),
         cmocka_unit_test(the_callback_can_stop_a_job),
         cmocka_unit_test(jobs_in_one_folder_leave_each_other_alone),
         cmocka_unit_test(a_forked_child_shares_a_checkpoint),
