@@ -3,7 +3,9 @@
 import re
 
 import pytest
+import torch
 from installed import Installation, output_of
+from safetensors.torch import load_file
 from support import ROOT
 
 COMMANDS = ["inspect", "convert", "diff", "verify", "layout"]
@@ -11,8 +13,13 @@ PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
 
 
 @pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    return Installation(tmp_path_factory.mktemp("install")).prefix
+def installed(tmp_path_factory):
+    return Installation(tmp_path_factory.mktemp("install"))
+
+
+@pytest.fixture
+def prefix(installed):
+    return installed.prefix
 
 
 def options_in_source():
@@ -69,3 +76,20 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in PAGES if f"{page.name})" not in readme] == ["README.md"]
+
+
+def test_the_readmes_programs_work(installed, tmp_path, monkeypatch):
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL))
+    monkeypatch.chdir(tmp_path)
+    weights = torch.nn.Linear(4, 2).state_dict()
+    torch.save(weights, "model.pt")
+    (tmp_path / "main.c").write_text(blocks["c"])
+    installed.run(installed.build(tmp_path / "main.c", tmp_path / "main"))
+    exec(blocks["python"], {})
+    trained = load_file("trained/model.safetensors")
+    assert all(torch.equal(trained[name], weights[name].bfloat16()) for name in weights)
