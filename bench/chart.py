@@ -11,9 +11,10 @@ def text(x: float, y: float, words: str, colour: str = INK, extra: str = "") -> 
     return f'<text x="{x:.0f}" y="{y:.0f}" fill="{colour}"{extra}>{words}</text>'
 
 
-def bar(x: float, y: float, width: float, colour: str, label: str) -> str:
+def bar(x: float, y: float, width: float, colour: str, label: str, clear: float = 0) -> str:
+    """The label starts beyond `clear`."""
     box = f'x="{x}" y="{y}" width="{max(width, 1):.1f}" height="{BAR - 2}"'
-    return f'<rect {box} fill="{colour}"/>' + text(x + width + 6, y + 13, label)
+    return f'<rect {box} fill="{colour}"/>' + text(max(x + width, clear) + 6, y + 13, label)
 
 
 def draw(title: str, results: dict[str, tuple[Timing, Timing]]) -> str:
@@ -40,7 +41,7 @@ def draw(title: str, results: dict[str, tuple[Timing, Timing]]) -> str:
         for top, timing, colour in zip((y, y + BAR), pair, (OURS, PEER), strict=True):
             ratio, peak = timing.seconds / pair[0].floor_seconds, timing.peak_bytes
             memory = f"{peak / 2**20:,.0f} MiB"
-            parts.append(bar(LEFT, top, TIME_WIDTH * ratio / slowest, colour, f"{ratio:.2f}"))
+            parts.append(bar(LEFT, top, TIME_WIDTH * ratio / slowest, colour, f"{ratio:.2f}", copy))
             parts.append(bar(MEMORY_LEFT, top, MEMORY_WIDTH * peak / largest, colour, memory))
     size = f'width="{WIDTH}" height="{height}" font-family="sans-serif" font-size="13"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
