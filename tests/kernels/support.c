@@ -59,16 +59,18 @@ guarded guarded_new(size_t size)
 void set_float_mode(int rounding, bool flush)
 {
     CHECK(fesetenv(FE_DFL_ENV) == 0 && fesetround(rounding) == 0, "cannot set the rounding mode");
-    if (!flush)
-        return;
 #if defined(__x86_64__)
     const unsigned flush_results_and_inputs = 0x8040;
-    _mm_setcsr(_mm_getcsr() | flush_results_and_inputs);
+    if (flush)
+        _mm_setcsr(_mm_getcsr() | flush_results_and_inputs);
 #elif defined(__aarch64__)
     const uint64_t flush_default_nan_and_other_half = (uint64_t)7 << 24;
     uint64_t control;
     __asm__ volatile("mrs %0, fpcr" : "=r"(control));
-    __asm__ volatile("msr fpcr, %0" : : "r"(control | flush_default_nan_and_other_half));
+    /* fesetenv() leaves the last two of those as they are. */
+    control = flush ? control | flush_default_nan_and_other_half
+                    : control & ~flush_default_nan_and_other_half;
+    __asm__ volatile("msr fpcr, %0" : : "r"(control));
 #endif
 }
 
