@@ -201,10 +201,11 @@ def test_a_file_size_limit_leaves_nothing(tmp_path, ranks):
     assert "File too large" in rehearsal.stderr
 
 
-def traced(tmp_path, strace_options, *args):
-    """Runs the command under strace, which can fail a system call or signal at it."""
+def traced(tmp_path, strace_options, *args, signals="--default-signal"):
+    """Runs the command under strace, which can fail a system call or signal at it. A test run in
+    the background would pass on the signals that it ignores, so they are set."""
     log = tmp_path / "trace"
-    command = ["strace", "-f", "-o", log, *strace_options, RETENSOR, *args]
+    command = ["env", signals, "strace", "-f", "-o", log, *strace_options, RETENSOR, *args]
     return subprocess.run(command, capture_output=True, text=True), log.read_text()
 
 
@@ -225,6 +226,15 @@ def test_the_command_stops_cleanly(tmp_path, ranks, fault, cause):
     assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
     assert snapshot(ranks) == before
     assert not list(tmp_path.glob(".*"))
+
+
+def test_a_job_under_nohup_outlives_its_terminal(tmp_path, ranks):
+    job = ["convert", ranks, tmp_path / "merged"]
+    hang_up = ["-e", "inject=fallocate:signal=HUP"]
+    done, trace = traced(tmp_path, hang_up, *job, signals="--ignore-signal=HUP")
+    assert "--- SIGHUP" in trace
+    assert done.returncode == 0, done.stderr
+    run("diff", ranks, tmp_path / "merged")
 
 
 def test_output_is_synced_before_and_after_the_commit(tmp_path, ranks):
