@@ -1,6 +1,7 @@
 """Has PyTorch and DeepSpeed write the benchmarks' distributed checkpoints."""
 
 import sys
+import warnings
 from pathlib import Path
 
 import torch
@@ -36,6 +37,7 @@ def write_zero(folder: Path, stage: int) -> None:
         def forward(self, hidden: torch.Tensor) -> torch.Tensor:
             return sum(layer(hidden.expand(layer.in_features)).sum() for layer in self)
 
+    warnings.simplefilter("ignore", FutureWarning)  # DeepSpeed raises one for each collective.
     torch.manual_seed(0)
     with torch.device("meta"):
         shapes = [weight.shape for weight in llama_weights().values() if weight.dim() == 2]
