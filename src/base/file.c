@@ -28,10 +28,10 @@ struct rt_file {
     uint64_t size;
     bool writable, durable, delegated;
     atomic_uint_fast64_t written;
+    atomic_int close_error;
     /* Guarded by the set's lock. */
     int fd;
     unsigned users;
-    int close_error;
 };
 
 struct rt_fileset {
@@ -39,8 +39,8 @@ struct rt_fileset {
     RT_LIST(rt_file *) files;
     rt_map by_name;
     pthread_mutex_t lock;
-    size_t open_count, open_limit;
-    size_t eviction_hand;
+    atomic_size_t open_count;
+    size_t open_limit, eviction_hand;
 };
 
 rt_status rt_fileset_new(rt_fileset **out, rt_error *err)
@@ -119,54 +119,88 @@ rt_status rt_fileset_blame_change(const rt_fileset *set, rt_status status, rt_er
     return status;
 }
 
-static void close_descriptor(rt_file *file)
+/* Closes a descriptor that no other thread can see. */
+static void close_descriptor(rt_file *file, int fd)
 {
-    if (close(file->fd) != 0 && errno != EINTR)
+    if (close(fd) != 0 && errno != EINTR)
         file->close_error = errno;
-    file->fd = -1;
     file->set->open_count--;
 }
 
-/* Opens a descriptor, closing an idle one if the set is at its limit. The lock is held. */
-static rt_status open_descriptor(rt_file *file, int flags, rt_error *err)
+static void close_file(rt_file *file)
 {
-    rt_fileset *set = file->set;
-    for (size_t i = 0; i < set->files.count && set->open_count >= set->open_limit; i++) {
-        rt_file *other = set->files.items[set->eviction_hand++ % set->files.count];
-        if (other->fd >= 0 && !other->users)
-            close_descriptor(other);
-    }
-    /* O_NONBLOCK does nothing to regular files, and keeps a named pipe from hanging us. */
-    flags |= (file->writable ? O_RDWR : O_RDONLY) | O_NONBLOCK;
-    file->fd = rt_open_path(file->path, flags);
-    if (file->fd < 0)
-        return rt_fail_os(err, errno, "%s: cannot %s", file->name,
-                          flags & O_CREAT ? "create" : "open");
-    set->open_count++;
-    return RT_OK;
+    close_descriptor(file, file->fd);
+    file->fd = -1;
 }
 
-static rt_status reopen(rt_file *file, rt_error *err)
+/* Takes the descriptor from an idle file if the set is over its limit, or returns NULL. */
+static rt_file *evict(rt_fileset *set, int *fd)
 {
-    RT_TRY(open_descriptor(file, 0, err));
+    rt_file *idle = NULL;
+    pthread_mutex_lock(&set->lock);
+    for (size_t i = 0; !idle && i < set->files.count && set->open_count > set->open_limit; i++) {
+        rt_file *file = set->files.items[set->eviction_hand++ % set->files.count];
+        if (file->fd >= 0 && !file->users) {
+            idle = file;
+            *fd = file->fd;
+            file->fd = -1;
+        }
+    }
+    pthread_mutex_unlock(&set->lock);
+    return idle;
+}
+
+static rt_status open_descriptor(rt_file *file, int flags, int *fd, rt_error *err)
+{
+    file->set->open_count++; /* First, so that two threads cannot both take the last place. */
+    int idle_fd;
+    for (rt_file *idle; (idle = evict(file->set, &idle_fd));)
+        close_descriptor(idle, idle_fd);
+    /* O_NONBLOCK does nothing to regular files, and keeps a named pipe from hanging us. */
+    flags |= (file->writable ? O_RDWR : O_RDONLY) | O_NONBLOCK;
+    *fd = rt_open_path(file->path, flags);
+    if (*fd >= 0)
+        return RT_OK;
+    file->set->open_count--;
+    return rt_fail_os(err, errno, "%s: cannot %s", file->name, flags & O_CREAT ? "create" : "open");
+}
+
+static rt_status reopen(rt_file *file, int *fd, rt_error *err)
+{
+    RT_TRY(open_descriptor(file, 0, fd, err));
     if (file->writable)
         return RT_OK;
     struct stat now;
-    rt_status status = fstat(file->fd, &now) == 0 ? check_same(file, &now, err)
-                                                  : rt_fail_os(err, errno, "%s", file->name);
+    rt_status status = fstat(*fd, &now) == 0 ? check_same(file, &now, err)
+                                             : rt_fail_os(err, errno, "%s", file->name);
     if (status != RT_OK)
-        close_descriptor(file);
+        close_descriptor(file, *fd);
     return status;
+}
+
+/* Pins the file if it is open, or can take `fd` as its descriptor. Returns its descriptor. */
+static int try_pin(rt_file *file, int fd)
+{
+    pthread_mutex_lock(&file->set->lock);
+    if (file->fd < 0)
+        file->fd = fd;
+    fd = file->fd;
+    file->users += fd >= 0;
+    pthread_mutex_unlock(&file->set->lock);
+    return fd;
 }
 
 /* Keeps `file->fd` open until unpin(). */
 static rt_status pin(rt_file *file, rt_error *err)
 {
-    pthread_mutex_lock(&file->set->lock);
-    rt_status status = file->fd >= 0 ? RT_OK : reopen(file, err);
-    file->users += status == RT_OK;
-    pthread_mutex_unlock(&file->set->lock);
-    return status;
+    if (try_pin(file, -1) >= 0)
+        return RT_OK;
+    /* Not under the lock: with more files than descriptors, most accesses come this way. */
+    int fd;
+    RT_TRY(reopen(file, &fd, err));
+    if (try_pin(file, fd) != fd)
+        close_descriptor(file, fd);
+    return RT_OK;
 }
 
 static void unpin(rt_file *file)
@@ -215,10 +249,10 @@ rt_status rt_file_open(rt_fileset *set, const char *path, rt_file **out, rt_erro
     rt_file *file;
     RT_TRY(new_file(set, path, &file, err));
     RT_TRY(set_path(file, path, err));
-    RT_TRY(open_descriptor(file, 0, err));
+    RT_TRY(open_descriptor(file, 0, &file->fd, err));
     rt_status status = admit(file, err);
     if (status != RT_OK) {
-        close_descriptor(file);
+        close_file(file);
         return status;
     }
     *out = file;
@@ -250,7 +284,7 @@ rt_status rt_file_create(rt_file *file, const char *path, uint64_t size, bool du
     file->size = size;
     file->durable = durable;
     RT_TRY(set_path(file, path, err));
-    RT_TRY(open_descriptor(file, O_CREAT | O_EXCL, err));
+    RT_TRY(open_descriptor(file, O_CREAT | O_EXCL, &file->fd, err));
     if (!size)
         return RT_OK;
     /* Allocating first reports a full disk before the work, and makes the writes much faster. */
@@ -290,7 +324,7 @@ rt_status rt_file_finish(rt_file *file, rt_error *err)
             return rt_fail_os(err, cause, "%s: cannot sync", file->name);
     }
     if (file->fd >= 0)
-        close_descriptor(file);
+        close_file(file);
     if (file->close_error)
         return rt_fail_os(err, file->close_error, "%s: cannot write", file->name);
     return RT_OK;
