@@ -193,7 +193,7 @@ static rt_status push_decimal(machine *m, const instruction *op)
     memcpy(digits, op->bytes, RT_MIN(op->number, sizeof digits - 1));
     errno = 0;
     int64_t value = strtoll(digits, &end, 10);
-    if (errno || end == digits || end != digits + op->number)
+    if (errno || end == digits || (uint64_t)(end - digits) != op->number)
         return malformed(m, "an integer has no valid digits");
     return push_integer(m, value);
 }

@@ -92,6 +92,7 @@ static void broken_programs_are_refused(void **state)
         {"NNR.", "not a tuple"},
         {"NN\x93.", "no valid name"},
         {"I12x\n.", "digits"},
+        {"I000000000000000000000000000000000001\n.", "digits"},
         {"\x80\x06N.", "protocol is unknown"},
         {"(l.", "older than protocol 2"},
     };
