@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "base/tally.h"
+#include "catalog/replicas.h"
 #include "layout/cost.h"
 #include "layout/placement.h"
 #include "layout/sections.h"
@@ -104,35 +105,6 @@ static rt_status place_slices(joining *job, rt_arena *arena, rt_entry *entry, rt
     return RT_OK;
 }
 
-/* Where the next piece of `entry` starts or ends along `dim`, after `at`. */
-static int64_t next_edge(const rt_entry *entry, int dim, int64_t at)
-{
-    int64_t edge = entry->shape[dim];
-    for (size_t i = 0; i < entry->piece_count; i++) {
-        int64_t start = entry->pieces[i].start[dim], end = start + entry->pieces[i].extent[dim];
-        if (end > at)
-            edge = RT_MIN(edge, start > at ? start : end);
-    }
-    return edge;
-}
-
-/* Stages may cut a tensor that they share in different ways. Cutting each piece at the edges of all
- * others, one dimension after another, gives the copies equal boxes, so that they are compared. */
-static rt_status align_replicas(rt_arena *arena, rt_entry *entry, rt_error *err)
-{
-    for (int dim = 0; entry->piece_count && dim < entry->ndim; dim++) {
-        const rt_entry before = *entry;
-        entry->piece_count = entry->piece_capacity = 0;
-        rt_box slab = rt_whole_box(entry->ndim, entry->shape);
-        for (; slab.start[dim] < entry->shape[dim]; slab.start[dim] += slab.extent[dim]) {
-            slab.extent[dim] = next_edge(&before, dim, slab.start[dim]) - slab.start[dim];
-            RT_TRY(rt_entry_add_part(arena, entry, slab.start, &before, slab.start, slab.extent,
-                                     RT_NO_RANK, err));
-        }
-    }
-    return RT_OK;
-}
-
 static rt_status join(joining *job, const rt_label *label, rt_arena *arena, rt_entry **out,
                       rt_error *err)
 {
@@ -146,7 +118,7 @@ static rt_status join(joining *job, const rt_label *label, rt_arena *arena, rt_e
         return status;
     }
     RT_TRY(place_slices(job, arena, *out, err));
-    return job->rule->next_stage ? align_replicas(arena, *out, err) : RT_OK;
+    return job->rule->next_stage ? rt_entry_align_replicas(arena, *out, err) : RT_OK;
 }
 
 rt_status rt_layout_join(const rt_layout *layout, const rt_label *label, const rt_holding *holdings,
@@ -218,7 +190,7 @@ static rt_status place_scale(assembly *job, const rt_placement *place, rt_entry 
             return status;
         }
     }
-    return place->rule->next_stage ? align_replicas(arena, scale, err) : RT_OK;
+    return place->rule->next_stage ? rt_entry_align_replicas(arena, scale, err) : RT_OK;
 }
 
 /* Each rank holds the block scales of its part of the weight, whatever rule matches the scale. */

@@ -261,6 +261,40 @@ def test_a_pipeline_with_a_shared_tensor(tmp_path):
     assert_same(merge(source, merged, "--replicas", "first")[0], model)
 
 
+def split_across_stages(tmp_path, seed):
+    """Rank files of a tensor that one stage cuts by rows, and two others at random."""
+    rng = random.Random(seed)
+    cuts = [item([4], [0, -1]), item([4], [-1, 0])]
+    cuts += [item([2, 2], axes) for axes in [[0, 1], [1, 0], [-1, 0], [-1, -1]]]
+    stages = [cuts[0], *rng.sample(cuts[1:], 2)]
+    items = {f"{stage}-w": cut for stage, cut in enumerate(stages)}
+    model = {"w": np.arange(96, dtype=np.float32).reshape(8, 12)}
+    source, ranks = tmp_path / "model.safetensors", tmp_path / "ranks"
+    support.save(source, model)
+    run("convert", source, ranks, "--layout", write_strategy(tmp_path / "s.json", items))
+    return model, items, ranks
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rank_files_merge_where_stages_cut_a_tensor_differently(tmp_path, seed):
+    model, items, ranks = split_across_stages(tmp_path, seed)
+    for path, wanted in zip(sorted(ranks.glob("rank-*")), split(model, items), strict=True):
+        assert_same(support.load(path), wanted)
+    run("verify", ranks)
+    run("convert", ranks, tmp_path / "merged.safetensors")
+    assert_same(support.load(tmp_path / "merged.safetensors"), model)
+
+
+def test_copies_that_stages_cut_differently_are_checked_and_limited(tmp_path):
+    _, _, ranks = split_across_stages(tmp_path, 0)
+    out = tmp_path / "merged.safetensors"
+    message = refused(ranks, out, "--limit", "parts=12")
+    assert "tensor 'w': its copies cut each other" in message
+    last = max(ranks.glob("rank-*"))
+    support.flip_byte(last, last.stat().st_size - 1)
+    assert "tensor 'w'" in refused(ranks, out)
+
+
 def test_replicas_are_compared(tmp_path):
     items = {"w": item([2, 2], [0, -1])}
     ranks = split({"w": W}, items)

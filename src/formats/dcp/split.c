@@ -4,27 +4,21 @@
 #include "formats/dcp/items.h"
 
 #include "base/numbers.h"
-
-typedef RT_LIST(int64_t) cut_list;
+#include "tensor/edges.h"
 
 typedef struct grid {
     const rt_entry *entry;
     const uint64_t *loads;
     rt_shard **shards; /* By rank. */
-    cut_list cuts[RT_MAX_DIMS];
+    rt_edges cuts[RT_MAX_DIMS];
     int64_t cell_counts[RT_MAX_DIMS];
     int *owners; /* Of the cells in row-major order. */
     rt_arena scratch;
 } grid;
 
-static int by_value(const void *a, const void *b)
-{
-    return RT_ORDER(*(const int64_t *)a, *(const int64_t *)b);
-}
-
 static rt_status find_cuts(grid *cells, int rank_count, int dim, rt_error *err)
 {
-    cut_list *cuts = &cells->cuts[dim];
+    rt_edges *cuts = &cells->cuts[dim];
     int64_t size = cells->entry->shape[dim];
     RT_TRY(rt_list_push(cuts, 0, err));
     RT_TRY(rt_list_push(cuts, size, err));
@@ -35,14 +29,8 @@ static rt_status find_cuts(grid *cells, int rank_count, int dim, rt_error *err)
             RT_TRY(rt_list_push(cuts, RT_MIN(run.start + run.length, size), err));
         }
     }
-    qsort(cuts->items, cuts->count, sizeof *cuts->items, by_value);
-    size_t last = 0;
-    for (size_t i = 1; i < cuts->count; i++) {
-        if (cuts->items[i] != cuts->items[last])
-            cuts->items[++last] = cuts->items[i];
-    }
-    cuts->count = last + 1;
-    cells->cell_counts[dim] = (int64_t)last;
+    rt_edges_sort(cuts);
+    cells->cell_counts[dim] = (int64_t)cuts->count - 1;
     return RT_OK;
 }
 
@@ -55,12 +43,11 @@ static void offer(grid *cells, int rank, int dim, size_t cell)
             *owner = rank;
         return;
     }
-    const cut_list *cuts = &cells->cuts[dim];
+    const rt_edges *cuts = &cells->cuts[dim];
     const rt_runs *runs = &cells->shards[rank]->dims[dim];
     size_t count = cuts->count - 1;
     for (const rt_run *run = runs->items; run < runs->items + runs->count; run++) {
-        const int64_t *start = bsearch(&run->start, cuts->items, count, sizeof *start, by_value);
-        size_t i = start ? (size_t)(start - cuts->items) : count; /* Else it is padding. */
+        size_t i = rt_edges_below(cuts, run->start); /* Padding starts past the last cell. */
         for (; i < count && cuts->items[i] < run->start + run->length; i++)
             offer(cells, rank, dim + 1, cell * count + i);
     }

@@ -3,6 +3,8 @@
 
 #include "base/names.h"
 #include "base/numbers.h"
+#include "catalog/expansion.h"
+#include "catalog/replicas.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/unused.h"
 
@@ -159,6 +161,20 @@ static rt_status check_each_rank_once(const rank_set *set, rt_error *err)
     return RT_OK;
 }
 
+static rt_status align_replicas(rt_catalog *catalog, rt_error *err)
+{
+    size_t added = 0;
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        rt_entry *entry = catalog->entries.items[i];
+        size_t before = entry->piece_count;
+        RT_TRY(rt_entry_align_replicas(&catalog->arena, entry, err));
+        added += entry->piece_count - before;
+        if (entry->piece_count > before)
+            RT_TRY(rt_catalog_check_parts(catalog, (double)added, err));
+    }
+    return RT_OK;
+}
+
 rt_status rt_rank_set_read(const rt_listing *files, rt_catalog *catalog, bool *is_set,
                            rt_error *err)
 {
@@ -177,5 +193,6 @@ rt_status rt_rank_set_read(const rt_listing *files, rt_catalog *catalog, bool *i
         return RT_OK;
     RT_TRY(check_one_set(&set, err));
     RT_TRY(check_each_rank_once(&set, err));
+    RT_TRY(align_replicas(catalog, err));
     return rt_note_unused_layout(catalog, err);
 }
